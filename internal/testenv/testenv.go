@@ -1,0 +1,64 @@
+// Package testenv finds what tests need from the machine.
+package testenv
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// Missing ends a test that cannot run here: it skips on a developer's machine and fails in CI.
+func Missing(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatalf("CI must provide %s", what)
+	}
+	t.Skipf("needs %s; `make test` provides it", what)
+}
+
+// Slow skips a test under -short.
+func Slow(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("too slow for -short")
+	}
+}
+
+// Root requires root. Such tests are named TestRoot..., and `make test` runs them through sudo.
+func Root(t testing.TB) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		Missing(t, "root")
+	}
+}
+
+// Tool requires a program, and returns its path.
+func Tool(t testing.TB, name string) string {
+	t.Helper()
+	for _, candidate := range []string{name, "/usr/sbin/" + name, "/sbin/" + name} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path
+		}
+	}
+	Missing(t, "the program "+name)
+	return ""
+}
+
+// Checkout returns the module's top folder.
+func Checkout() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// OutsideData returns the path of third-party data that is kept beside the checkout, because
+// it may not be redistributed. It skips the test where that data is absent.
+func OutsideData(t testing.TB, name string) string {
+	t.Helper()
+	path := filepath.Join(Checkout(), "..", "shared", "data", name)
+	if _, err := os.Stat(path); err != nil {
+		t.Skipf("third-party data is not beside this checkout: %v", err)
+	}
+	return path
+}
