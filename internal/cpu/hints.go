@@ -1,0 +1,17 @@
+//go:build amd64 || arm64
+
+package cpu
+
+import "unsafe"
+
+// Pause executes the processor's spin-loop hint n times. The runtime cannot interrupt it, so
+// keep n small. It must be at least 1.
+func Pause(n int)
+
+// Prefetch starts to load the cache line at p.
+//
+//go:noescape
+func Prefetch(p unsafe.Pointer)
+
+// Fence keeps earlier loads before later loads, and earlier stores before later stores.
+func Fence()

@@ -1,0 +1,19 @@
+#include "textflag.h"
+
+// YIELD does nothing on most cores, while ISB takes about as long as amd64's PAUSE.
+TEXT ·Pause(SB), NOSPLIT, $0-8
+	MOVD n+0(FP), R0
+again:
+	ISB  $15
+	SUBS $1, R0
+	BGT  again
+	RET
+
+TEXT ·Prefetch(SB), NOSPLIT, $0-8
+	MOVD p+0(FP), R0
+	PRFM (R0), PLDL1KEEP
+	RET
+
+TEXT ·Fence(SB), NOSPLIT, $0-0
+	DMB $0xb // ISH
+	RET

@@ -1,0 +1,64 @@
+package ring
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/spindle/spindle/internal/cpu"
+)
+
+// Poller is a consumer that one goroutine drives by hand: by Poll, or by Available and Release
+// if it finishes events later than it reads them. It is also the Group that holds just itself.
+type Poller[T any] struct {
+	_ cpu.Pad
+	Group[T]
+	upstream []*cursor
+	done     *cursor
+	next     uint64 // The first sequence not yet released.
+	limit    uint64 // The first sequence not known to be available.
+	_        cpu.Pad
+}
+
+// Available returns the range of sequences that the poller owns: those that are ready for it
+// and that it has not released. The range is empty if from equals to.
+func (p *Poller[T]) Available() (from, to uint64) {
+	// Fetching the next slot beside the cursor, and not after it, saves a trip between cores.
+	cpu.Prefetch(unsafe.Pointer(p.ring.At(p.limit)))
+	if len(p.upstream) == 0 {
+		p.limit = p.ring.publishedFrom(p.limit)
+	} else {
+		p.limit = slowest(p.upstream)
+	}
+	return p.next, p.limit
+}
+
+// Release gives up every sequence below to, along with what was written to those slots.
+func (p *Poller[T]) Release(to uint64) {
+	if to < p.next || to > p.limit {
+		panic(fmt.Sprintf("ring: release up to %d, but the poller owns %d up to %d", to, p.next, p.limit))
+	}
+	if to != p.next {
+		p.next = to
+		p.done.sleepers.publish(&p.done.at, to)
+	}
+}
+
+// Poll passes the waiting events to handle as one batch, releases them, and returns their
+// count. A batch ends after about a quarter of the ring, so that the producer can go on.
+func (p *Poller[T]) Poll(handle func(seq uint64, event *T, endOfBatch bool)) (count int) {
+	seq, to := p.batch()
+	for ; seq < to; count++ {
+		event := p.ring.At(seq)
+		next := seq + p.ring.width(event)
+		handle(seq, event, next >= to)
+		seq = next
+	}
+	p.Release(seq)
+	return count
+}
+
+// batch returns the range in which the events of the next batch start.
+func (p *Poller[T]) batch() (from, to uint64) {
+	from, to = p.Available()
+	return from, min(to, from+p.ring.size/4+1)
+}
