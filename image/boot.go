@@ -1,0 +1,193 @@
+package image
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/u-root/u-root/pkg/kmodule"
+	"golang.org/x/sys/unix"
+
+	"github.com/spindle/spindle/image/internal/disk"
+	"github.com/spindle/spindle/image/internal/drivers"
+	"github.com/spindle/spindle/image/internal/network"
+)
+
+const (
+	configMount = "/config"
+	dataMount   = "/data"
+	efivarsDir  = "/sys/firmware/efi/efivars"
+
+	// bootPartitionVariable is where systemd-boot notes the GUID of the partition it started from.
+	bootPartitionVariable = efivarsDir + "/LoaderDevicePartUUID-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
+
+	diskTimeout = time.Minute
+	inert       = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+)
+
+var errNotInit = errors.New("this process is not the init of a Spindle image: build one with `spindle image build`, and boot it")
+
+// System is a booted machine. Only [Boot] makes one.
+type System struct {
+	// Config is the content of spindle.toml on the configuration partition.
+	Config []byte
+	// DataDir is a folder on the data partition, empty at the first boot.
+	DataDir string
+
+	log       *slog.Logger
+	drivers   *drivers.Loader
+	bootGUID  string
+	devices   disk.Devices
+	running   context.Context // Ends at PowerOff.
+	stopTasks context.CancelFunc
+}
+
+// IsInit reports whether the kernel started this process as the image's /init. It is false for
+// PID 1 of a container. Ask before parsing arguments: the kernel hands init the words on its
+// command line that it does not know.
+func IsInit() bool { return isInit() }
+
+// isInit is decided once, because Boot mounts /proc.
+var isInit = sync.OnceValue(func() bool { return os.Getpid() == 1 && isFreshInitramfs("/") })
+
+// isFreshInitramfs tells the image's root from a container's, even one made of the same files: it
+// lives in memory, and nobody has mounted /proc in it.
+func isFreshInitramfs(root string) bool {
+	var volume unix.Statfs_t
+	if unix.Statfs(root, &volume) != nil || (volume.Type != unix.TMPFS_MAGIC && volume.Type != unix.RAMFS_MAGIC) {
+		return false
+	}
+	_, catalogErr := os.Stat(filepath.Join(root, catalogPath))
+	_, procErr := os.Stat(filepath.Join(root, "proc"))
+	return catalogErr == nil && errors.Is(procErr, os.ErrNotExist)
+}
+
+// Boot readies the machine, all but its network. Call it once. It does nothing and fails unless
+// [IsInit]; otherwise pass its error to [Halt].
+func Boot(log *slog.Logger) (*System, error) {
+	if !IsInit() {
+		return nil, errNotInit
+	}
+	const fatal, optional = true, false
+	s := &System{log: log, DataDir: dataMount + "/node"}
+	for _, step := range []struct {
+		name  string
+		run   func() error
+		fatal bool
+	}{
+		{"mount the kernel's file systems", mountKernelFileSystems, fatal},
+		{"load file system drivers", s.loadFileSystems, fatal},
+		{"load device drivers", s.probeDevices, optional},
+		{"bring up loopback", network.Loopback, fatal},
+		{"ask the firmware which disk booted", s.readBootGUID, optional},
+		{"find the disk", s.findDisk, fatal},
+		{"read the configuration partition", s.readConfig, fatal},
+		{"mount the data partition", s.mountData, fatal},
+	} {
+		if err := step.run(); err != nil && step.fatal {
+			return nil, fmt.Errorf("%s: %w", step.name, err)
+		} else if err != nil {
+			log.Warn("could not "+step.name, "error", err)
+		}
+	}
+	s.running, s.stopTasks = context.WithCancel(context.Background())
+	log.Info("booted", "config", s.devices.Config, "data", s.devices.Data)
+	return s, nil
+}
+
+func mountKernelFileSystems() error {
+	return errors.Join(
+		mount("proc", "/proc", "proc", inert),
+		mount("sysfs", "/sys", "sysfs", inert),
+		mount("devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID),
+	)
+}
+
+func (s *System) loadFileSystems() error {
+	text, err := os.ReadFile(catalogPath)
+	if err != nil {
+		return err
+	}
+	var catalog drivers.Catalog
+	if err := json.Unmarshal(text, &catalog); err != nil {
+		return fmt.Errorf("%s: %w", catalogPath, err)
+	}
+	s.drivers = drivers.NewLoader(catalog, insertModule)
+	return s.drivers.Load(fileSystemModules...)
+}
+
+func insertModule(name string) error {
+	file, err := os.Open(modulePath(name))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return kmodule.FileInit(file, "", 0)
+}
+
+func (s *System) probeDevices() error { return s.drivers.Probe(os.DirFS("/sys")) }
+
+func (s *System) readBootGUID() error {
+	if err := mount("efivarfs", efivarsDir, "efivarfs", inert|unix.MS_RDONLY); err != nil {
+		return err
+	}
+	variable, err := os.ReadFile(bootPartitionVariable)
+	if err != nil {
+		return err
+	}
+	// Four bytes of attributes come first, then ASCII text in UTF-16.
+	s.bootGUID = strings.ReplaceAll(string(variable[min(4, len(variable)):]), "\x00", "")
+	return nil
+}
+
+// findDisk waits, because controllers find their disks in the background. Those may need further
+// drivers.
+func (s *System) findDisk() (err error) {
+	for deadline := time.Now().Add(diskTimeout); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		if s.devices, err = disk.Find("/", s.bootGUID); !errors.Is(err, disk.ErrNotFound) {
+			return err
+		}
+		if err := s.probeDevices(); err != nil {
+			s.log.Warn("could not load device drivers", "error", err)
+		}
+	}
+	return fmt.Errorf("%w after %v: put the image on an NVMe, SATA (AHCI) or virtio disk", err, diskTimeout)
+}
+
+func (s *System) readConfig() (err error) {
+	if err := mount(s.devices.Config, configMount, "vfat", inert|unix.MS_RDONLY); err != nil {
+		return fmt.Errorf("%w: repair it with fsck.vfat on another machine", err)
+	}
+	if s.Config, err = os.ReadFile(filepath.Join(configMount, configName)); err != nil {
+		return fmt.Errorf("%w: put the node's %s on the partition labelled SPINDLECONF", err, configName)
+	}
+	return nil
+}
+
+func (s *System) mountData() error {
+	if err := mount(s.devices.Data, dataMount, "ext4", inert|unix.MS_NOATIME); err != nil {
+		return fmt.Errorf("%w: repair it with e2fsck on another machine", err)
+	}
+	if err := os.MkdirAll(s.DataDir, 0o700); err != nil {
+		return err
+	}
+	unix.Sync() // What the node makes durable in the folder needs the folder to be durable too.
+	return nil
+}
+
+func mount(source, target, fileSystem string, flags uintptr) error {
+	if err := os.MkdirAll(target, 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount(source, target, fileSystem, flags, ""); err != nil {
+		return fmt.Errorf("mount %s on %s: %w", source, target, err)
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+// Package network brings up a booted machine's interfaces with netlink, and runs its DHCP client.
+package network
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// settleTime is how long a NIC earlier in bus order has to get its link, once another has one.
+	settleTime   = 5 * time.Second
+	pollInterval = 50 * time.Millisecond
+	nagInterval  = 10 * time.Second
+)
+
+var pciAddress = regexp.MustCompile(`[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]`)
+
+// NIC is an Ethernet interface.
+type NIC struct {
+	link netlink.Link
+	pci  string // Empty if it is on no PCI bus.
+	log  *slog.Logger
+}
+
+// String names the NIC in all the ways that Open accepts.
+func (n *NIC) String() string {
+	return strings.TrimSpace(fmt.Sprintf("%s %s %s", n.link.Attrs().Name, n.link.Attrs().HardwareAddr, n.pci))
+}
+
+// Loopback brings up the loopback interface, which the kernel then gives its addresses.
+func Loopback() error {
+	link, err := netlink.LinkByName("lo")
+	if err != nil {
+		return err
+	}
+	return netlink.LinkSetUp(link)
+}
+
+// Open brings up the NIC with the given name, MAC or PCI address, and waits until it has a link.
+// With an empty identity it takes the first in bus order to have a link.
+func Open(ctx context.Context, log *slog.Logger, identity string) (*NIC, error) {
+	all, err := list(log)
+	if err != nil {
+		return nil, fmt.Errorf("list the NICs: %w", err)
+	}
+	candidates, err := matching(all, identity)
+	if err != nil {
+		return nil, err
+	}
+	for _, nic := range candidates {
+		if err := netlink.LinkSetUp(nic.link); err != nil && len(candidates) == 1 {
+			return nil, fmt.Errorf("bring up %v: %w", nic, err)
+		} else if err != nil {
+			log.Warn("could not bring up a NIC", "nic", nic.String(), "error", err)
+		}
+	}
+	chosen, err := awaitLink(ctx, log, candidates)
+	if err != nil {
+		return nil, err
+	}
+	for _, nic := range candidates {
+		if nic != chosen {
+			_ = netlink.LinkSetDown(nic.link) // Left up, it is merely idle.
+		}
+	}
+	return chosen, nil
+}
+
+// list returns the Ethernet interfaces in bus order, which unlike their names is the same at
+// every boot.
+func list(log *slog.Logger) ([]*NIC, error) {
+	links, err := netlink.LinkList()
+	if err != nil {
+		return nil, err
+	}
+	var nics []*NIC
+	for _, link := range links {
+		if link.Attrs().EncapType == "ether" {
+			nics = append(nics, &NIC{link: link, pci: pciOf(link.Attrs().Name), log: log})
+		}
+	}
+	slices.SortStableFunc(nics, func(a, b *NIC) int { return cmp.Compare(a.pci, b.pci) })
+	return nics, nil
+}
+
+// pciOf returns the last PCI address on the device's path; those before it are bridges.
+func pciOf(name string) string {
+	path, err := filepath.EvalSymlinks(filepath.Join("/sys/class/net", name, "device"))
+	addresses := pciAddress.FindAllString(path, -1)
+	if err != nil || len(addresses) == 0 {
+		return ""
+	}
+	return addresses[len(addresses)-1]
+}
+
+func matching(all []*NIC, identity string) ([]*NIC, error) {
+	if len(all) == 0 {
+		return nil, errors.New("found no NIC: the image has drivers for Intel and virtio NICs only")
+	}
+	if identity == "" {
+		return all, nil
+	}
+	mac, macErr := net.ParseMAC(identity)
+	for _, nic := range all {
+		attrs := nic.link.Attrs()
+		if attrs.Name == identity || strings.EqualFold(nic.pci, identity) || (macErr == nil && bytes.Equal(mac, attrs.HardwareAddr)) {
+			return []*NIC{nic}, nil
+		}
+	}
+	return nil, fmt.Errorf("no NIC is %q: set interface to the name, MAC or PCI address of one of %q", identity, all)
+}
+
+func awaitLink(ctx context.Context, log *slog.Logger, nics []*NIC) (*NIC, error) {
+	nag := time.NewTicker(nagInterval)
+	defer nag.Stop()
+	lastWithoutLink := time.Now()
+	for {
+		switch first := slices.IndexFunc(nics, (*NIC).hasLink); {
+		case first < 0:
+			lastWithoutLink = time.Now()
+		case first == 0 || time.Since(lastWithoutLink) > settleTime:
+			return nics[first], nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("no link on %q (check the cable and the switch): %w", nics, ctx.Err())
+		case <-nag.C:
+			log.Warn("waiting for a link; check the cable and the switch", "nics", fmt.Sprint(nics))
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+func (n *NIC) hasLink() bool {
+	link, err := netlink.LinkByIndex(n.link.Attrs().Index)
+	return err == nil && link.Attrs().RawFlags&unix.IFF_RUNNING != 0 && link.Attrs().RawFlags&unix.IFF_LOWER_UP != 0
+}
