@@ -13,15 +13,14 @@ import (
 //
 //	our CPUs ─ less housekeeping's ─ one seat per core ─ the best seats ─ stages fused onto them
 func (p *planner) place() {
-	pool := p.pool()
-	seats := p.seats(pool)
+	seats := p.seats(p.pool())
 	limit, limitedBy := p.threadLimit()
 	if len(seats) == 0 || limit == 0 {
 		p.placeUnpinned(limit == 0)
 		return
 	}
 	nic := p.nic()
-	chosen := choose(seats, limit, nic.Node, !p.request.Granted.empty())
+	chosen := p.choose(seats, limit, nic.Node)
 	if len(chosen) < min(limit, len(seats)) {
 		limitedBy = "that beats handing off to another socket"
 	} else if len(chosen) < limit {
@@ -30,9 +29,10 @@ func (p *planner) place() {
 			count(len(chosen), "thread"), p.moreCores(len(p.request.Stages)-len(chosen)))
 	}
 	for i, stages := range p.fuse(len(chosen)) {
-		p.seatThread(stages, chosen[i], pool, p.explain(stages, chosen[i], chosen[0], nic, limitedBy))
+		p.seatThread(stages, chosen[i], p.explain(stages, chosen[i], chosen[0], nic, limitedBy))
 	}
 	slices.SortFunc(p.Threads, func(a, b Thread) int { return p.position(a.Stages[0]) - p.position(b.Stages[0]) })
+	p.Isolate = p.reserve(chosen)
 	p.keepHouse(p.machine.Allowed.Difference(p.Isolate))
 	p.warnOfSpread(chosen, nic)
 }
@@ -162,9 +162,7 @@ func (p *planner) fuse(n int) [][]string {
 
 func (p *planner) position(stage string) int { return slices.Index(p.request.Stages, stage) }
 
-// seatThread adds a thread, and isolates with it the rest of its core, and of its L2 cluster if
-// all of that is ours.
-func (p *planner) seatThread(stages []string, s seat, pool CPUSet, reason string) {
+func (p *planner) seatThread(stages []string, s seat, reason string) {
 	thread := Thread{Stages: stages, CPU: s.ID, Wait: busyspin.Spin, Reason: reason}
 	if !s.busy.empty() {
 		thread.Wait = busyspin.Yield
@@ -172,10 +170,6 @@ func (p *planner) seatThread(stages []string, s seat, pool CPUSet, reason string
 			s.ID, s.busy.phrase())
 	}
 	p.Threads = append(p.Threads, thread)
-	p.Isolate = p.Isolate.Union(s.core.Intersection(pool))
-	if !s.noisyL2 {
-		p.Isolate = p.Isolate.Union(p.machine.where(func(c CPU) bool { return c.L2 == s.L2 }))
-	}
 }
 
 // explain gives the reason for one thread. lead is the seat of the most deserving stage.

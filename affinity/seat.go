@@ -26,8 +26,35 @@ func (p *planner) seats(pool CPUSet) []seat {
 	return seats
 }
 
-// choose returns up to n seats, the best first. It tries each domain as the pipeline's home.
-func choose(seats []seat, n, nicNode int, spanSockets bool) []seat {
+// choose returns up to n seats, the best first. It chooses again among what its choice reserves
+// until that settles, so that a machine which isolates just those CPUs arrives at the same seats.
+func (p *planner) choose(seats []seat, n, nicNode int) []seat {
+	for {
+		chosen := cheapest(seats, n, nicNode, !p.request.Granted.empty())
+		reserved := p.reserve(chosen)
+		left := slices.DeleteFunc(slices.Clone(seats), func(s seat) bool { return !reserved.Contains(s.ID) })
+		if len(left) == len(seats) {
+			return chosen
+		}
+		seats = left
+	}
+}
+
+// reserve returns the CPUs to isolate: our part of each seat's core, and its L2 cluster if all of
+// that is ours.
+func (p *planner) reserve(seats []seat) CPUSet {
+	var cpus CPUSet
+	for _, s := range seats {
+		cpus = cpus.Union(s.core.Difference(s.busy))
+		if !s.noisyL2 {
+			cpus = cpus.Union(p.machine.where(func(c CPU) bool { return c.L2 == s.L2 }))
+		}
+	}
+	return cpus
+}
+
+// cheapest tries each domain as the pipeline's home.
+func cheapest(seats []seat, n, nicNode int, spanSockets bool) []seat {
 	var best []seat
 	var bestCost []int
 	for _, group := range groupBy(seats, seat.domain) {
@@ -36,7 +63,24 @@ func choose(seats []seat, n, nicNode int, spanSockets bool) []seat {
 			best, bestCost = chosen, c
 		}
 	}
-	return best
+	return bestFirst(best, nicNode)
+}
+
+// bestFirst puts first the fastest seats, and of those the ones with most neighbours in their L3.
+func bestFirst(chosen []seat, nicNode int) []seat {
+	inL3 := map[int]int{}
+	for _, s := range chosen {
+		inL3[s.L3]++
+	}
+	return sortedBy(chosen, func(s seat) []int {
+		return []int{penalty(!s.busy.empty()), penalty(s.Efficiency), -inL3[s.L3], penalty(s.Node != nicNode), s.ID}
+	})
+}
+
+func sortedBy(seats []seat, drawbacks func(seat) []int) []seat {
+	return slices.SortedStableFunc(slices.Values(seats), func(a, b seat) int {
+		return slices.Compare(drawbacks(a), drawbacks(b))
+	})
 }
 
 // nearest returns up to n seats in or around home. Fusing costs less than a hand-off between
@@ -44,9 +88,9 @@ func choose(seats []seat, n, nicNode int, spanSockets bool) []seat {
 func nearest(seats []seat, home domain, n int, spanSockets bool) []seat {
 	near := slices.DeleteFunc(slices.Clone(seats), func(s seat) bool { return s.Socket != home.socket })
 	if len(near) < n && (spanSockets || len(near) == 1) {
-		near = slices.Clone(seats)
+		near = seats
 	}
-	drawbacks := func(s seat) []int {
+	near = sortedBy(near, func(s seat) []int {
 		return []int{
 			penalty(s.Socket != home.socket),
 			penalty(!s.busy.empty()),
@@ -55,8 +99,7 @@ func nearest(seats []seat, home domain, n int, spanSockets bool) []seat {
 			penalty(s.Node != home.node),
 			penalty(s.noisyL2),
 		}
-	}
-	slices.SortStableFunc(near, func(a, b seat) int { return slices.Compare(drawbacks(a), drawbacks(b)) })
+	})
 	return near[:min(n, len(near))]
 }
 
@@ -71,8 +114,8 @@ func cost(chosen []seat, nicNode int) []int {
 	}
 	return []int{
 		penalty(offNode == len(chosen)),
-		-len(chosen),
 		len(groupBy(chosen, func(s seat) int { return s.Socket })),
+		-len(chosen),
 		yielding,
 		slow,
 		len(groupBy(chosen, func(s seat) int { return s.L3 })),
