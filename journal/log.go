@@ -24,6 +24,7 @@ var errClosed = errors.New("journal: the log is closed")
 // goroutine may call the other methods.
 type Log struct {
 	store     *store
+	random    func() uint64
 	lock      disk.Handle
 	identity  *identityFile
 	preparer  *preparer // Always has one request outstanding, for the segment after the present one.
@@ -59,8 +60,8 @@ func (l *Log) Commit(b *Batch, epoch, committed uint64) error {
 	if l.poison != nil || b.count == 0 {
 		return l.poison
 	}
-	if b.first() != l.next.sequence {
-		panic(fmt.Sprintf("journal: a batch from sequence %d cannot follow sequence %d", b.first(), l.Last()))
+	if b.first() != l.next.sequence || b.used > l.batchSize {
+		panic(fmt.Sprintf("journal: a batch of %d bytes from sequence %d cannot follow sequence %d", b.used, b.first(), l.Last()))
 	}
 	for !l.fits(b) {
 		if err := l.roll(); err != nil {

@@ -32,12 +32,13 @@ const (
 // A bad last batch is cut and reported by Notices. Any other damage is an error that names the
 // file, the offset and the sequences; the records before it have then been replayed.
 func Open(dir string, o Options, replay func(*Record) error) (*Log, error) {
-	return open(environment{disk: disk.OS{LockPatience: lockPatience}}, dir, o, replay)
+	return open(environment{disk: disk.OS{LockPatience: lockPatience}, random: randomNonzero}, dir, o, replay)
 }
 
 // environment is what a simulation replaces.
 type environment struct {
-	disk disk.Disk
+	disk   disk.Disk
+	random func() uint64 // For the node id and salts; never zero.
 	// inline prepares segments on the calling goroutine, so that a seed fixes the order of I/O.
 	inline bool
 }
@@ -54,7 +55,7 @@ func open(env environment, dir string, o Options, replay func(*Record) error) (*
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{store: s, identity: &identityFile{store: s}, next: link{sequence: 1}}
+	l := &Log{store: s, random: env.random, identity: &identityFile{store: s}, next: link{sequence: 1}}
 	if l.lock, err = s.lock(); err != nil {
 		return nil, err
 	}
@@ -119,7 +120,7 @@ func (l *Log) identify() (indexes []uint64, err error) {
 		if err := s.syncParents(); err != nil {
 			return nil, err
 		}
-		if err := l.identity.save(identity{node: randomNonzero(), firstSegment: 1}); err != nil {
+		if err := l.identity.save(identity{node: l.random(), firstSegment: 1}); err != nil {
 			return nil, err
 		}
 	}
@@ -135,7 +136,7 @@ func (l *Log) identify() (indexes []uint64, err error) {
 
 // configure fits the block size and the way of writing to the file system.
 func (l *Log) configure(o Options, indexes []uint64) error {
-	traits, err := l.store.probe(indexes)
+	traits, err := l.store.probeForWriting(indexes)
 	if err != nil {
 		return err
 	}
@@ -150,16 +151,27 @@ func (l *Log) configure(o Options, indexes []uint64) error {
 	}
 	// A multiple of every block size, so that padding fits whichever segment takes the batch.
 	l.batchSize = int(min(maxBatchSize, template.size-maxBlockSize))
-	l.preparer = &preparer{store: l.store, identity: l.identity, mode: directMode(traits), template: template}
+	l.preparer = &preparer{store: l.store, identity: l.identity, random: l.random, mode: directMode(traits), template: template}
 	return nil
 }
 
-// probe asks about a segment, or the identity file before there is one. It needs no free space.
-func (s *store) probe(indexes []uint64) (disk.Traits, error) {
-	path := s.identityPath
+// probeForWriting asks about a segment, which needs no free space. Before there is one it makes a
+// stand-in of one block, because ext4 can keep a smaller file in its inode, without direct I/O.
+func (s *store) probeForWriting(indexes []uint64) (disk.Traits, error) {
 	if len(indexes) > 0 {
-		path = s.segmentPath(indexes[len(indexes)-1])
+		return s.probe(s.segmentPath(indexes[0]))
 	}
+	h, err := s.disk.Open(s.segmentDraft, disk.Write|disk.Create)
+	if err == nil {
+		err = errors.Join(s.disk.WriteAt(h, zeroBlock[:minBlockSize], 0), s.disk.Close(h))
+	}
+	if err != nil {
+		return disk.Traits{}, failed("write", s.segmentDraft, err)
+	}
+	return s.probe(s.segmentDraft)
+}
+
+func (s *store) probe(path string) (disk.Traits, error) {
 	traits, err := s.disk.Probe(path)
 	if !validBlockSize(max(minBlockSize, traits.Alignment)) {
 		traits = disk.Traits{Shortfall: fmt.Sprintf("O_DIRECT needs blocks of %d bytes, so writes use O_DSYNC alone, "+

@@ -29,6 +29,7 @@ type prepared struct {
 type preparer struct {
 	store    *store
 	identity *identityFile
+	random   func() uint64
 	mode     disk.Mode
 	template segmentHeader // The block size, size and node of a new segment.
 	newest   uint64        // Segments up to this one exist.
@@ -109,7 +110,7 @@ func (p *preparer) prepare(index uint64) (segment, error) {
 // fill writes every block, so that a commit changes no metadata and needs no new space.
 func (p *preparer) fill(h disk.Handle, index uint64) error {
 	header := p.template
-	header.index, header.salt = index, randomNonzero()
+	header.index, header.salt = index, p.random()
 	if index == p.identity.firstSegment {
 		header.start.sequence = 1
 	}

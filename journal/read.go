@@ -31,7 +31,7 @@ func read(d disk.Disk, dir string, visit func(*Record) error) error {
 		return nil // The node has not yet finished its first start.
 	}
 	// Reading past the page cache spares the writer from having to invalidate it.
-	traits, err := s.probe(indexes)
+	traits, err := s.probe(s.segmentPath(indexes[0]))
 	if err != nil {
 		return err
 	}

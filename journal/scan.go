@@ -155,7 +155,7 @@ func (s *scanner) survey() (more bool, err error) {
 			s.at = position{index, s.blockSize}
 			return true, nil
 		case found.header:
-			return false, &fault{s.at, errors.New("a batch is damaged or missing, and valid batches follow it")}
+			return false, &fault{s.blame(rest, found), errors.New("a batch is damaged or missing, and valid batches follow it")}
 		case atEnd != nil:
 		case found.dirty > maxBatchSize:
 			atEnd = &fault{rest, fmt.Errorf("%d bytes are damaged, more than a torn write can explain", found.dirty)}
@@ -170,6 +170,17 @@ func (s *scanner) survey() (more bool, err error) {
 		atEnd = &fault{s.at, fmt.Errorf("the log ends early; it had reached sequence %d", s.id.cutAfter)}
 	}
 	return false, atEnd
+}
+
+// blame says where a gap before a header begins, given the rest of the segment that has the header.
+func (s *scanner) blame(rest position, found finding) position {
+	switch {
+	case len(s.debris) > 0:
+		return s.debris[0].position
+	case found.offset > rest.offset:
+		return rest
+	}
+	return s.at
 }
 
 // enter opens a segment that must continue those before it.

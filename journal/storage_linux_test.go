@@ -1,0 +1,200 @@
+package journal
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/spindle/spindle/internal/disk"
+	"github.com/spindle/spindle/internal/testenv"
+)
+
+func openFlags(t *testing.T, l *Log) int {
+	flags, err := unix.FcntlInt(uintptr(l.segment.handle), unix.F_GETFL, 0)
+	must(t, err)
+	return flags & (unix.O_DIRECT | unix.O_DSYNC)
+}
+
+func TestDirectIO(t *testing.T) {
+	dir := t.TempDir()
+	var fs unix.Statfs_t
+	if must(t, unix.Statfs(dir, &fs)); fs.Type == unix.TMPFS_MAGIC {
+		testenv.Missing(t, "a TMPDIR on a disk")
+	}
+	l := reopen(t, dir, Options{SegmentSize: minSegmentSize, RequireDirect: true}, 0)
+	commit(t, l, 40, 5)
+	if ok, shortfall := l.DirectIO(); !ok || openFlags(t, l) != unix.O_DIRECT|unix.O_DSYNC {
+		t.Errorf("the segment is open with flags %#o: %s", openFlags(t, l), shortfall)
+	}
+}
+
+func TestTmpfs(t *testing.T) {
+	var fs unix.Statfs_t
+	if unix.Statfs("/dev/shm", &fs) != nil || fs.Type != unix.TMPFS_MAGIC {
+		testenv.Missing(t, "tmpfs on /dev/shm")
+	}
+	dir, err := os.MkdirTemp("/dev/shm", "journal") //nolint:usetesting // It must be on tmpfs.
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	_, err = Open(dir, Options{RequireDirect: true}, nil)
+	wantError(t, err, "direct I/O is required", "tmpfs")
+	l := reopen(t, dir, small, 0)
+	commit(t, l, 40, 5)
+	ok, shortfall := l.DirectIO()
+	wantText(t, shortfall, "tmpfs", "does not survive a reboot", "ext4")
+	if ok || openFlags(t, l) != unix.O_DSYNC || countRecords(t, dir) != 200 {
+		t.Errorf("DirectIO is %t, with flags %#o and %d records", ok, openFlags(t, l), countRecords(t, dir))
+	}
+}
+
+func TestNoAllocations(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	l := reopen(t, t.TempDir(), small, 0)
+	b := l.NewBatch()
+	// The count is the whole process's, the preparer's included. The runtime allocates when it
+	// adds a thread, so one clean round in five is the proof.
+	var counts []uint64
+	for range 5 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		for end := l.segment.index + 3; l.segment.index < end; {
+			fill(l, b, 50, 0)
+			if err := l.Commit(b, 1, l.Last()); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if runtime.ReadMemStats(&after); after.Mallocs == before.Mallocs {
+			return
+		}
+		counts = append(counts, after.Mallocs-before.Mallocs)
+	}
+	t.Errorf("rounds of three segments made %v allocations", counts)
+}
+
+const victimVariable = "SPINDLE_JOURNAL_VICTIM"
+
+// beVictim commits and prints each acknowledged sequence, until it is killed or nobody listens.
+func beVictim(t *testing.T, dir string) {
+	l, err := Open(dir, small, nil)
+	must(t, err)
+	for {
+		commit(t, l, 1, 40)
+		_, err := fmt.Println(l.Last())
+		must(t, err)
+	}
+}
+
+func TestLockAndSIGKILL(t *testing.T) {
+	if dir := os.Getenv(victimVariable); dir != "" {
+		beVictim(t, dir)
+	}
+	dir := t.TempDir()
+	for round := range 5 {
+		victim := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestLockAndSIGKILL$")
+		victim.Env = append(os.Environ(), victimVariable+"="+dir)
+		pipe, err := victim.StdoutPipe()
+		must(t, errors.Join(err, victim.Start()))
+		output := bufio.NewReader(pipe)
+		var acknowledged uint64
+		for range 1 + 7*round {
+			_, err := fmt.Fscanln(output, &acknowledged)
+			must(t, err)
+		}
+		_, err = open(environment{disk: disk.OS{}}, dir, small, nil)
+		wantError(t, err, dir, "in use by another process", "stop that node")
+
+		must(t, victim.Process.Kill())
+		var c checker
+		l, err := Open(dir, small, c.visit) // Without waiting for the victim to be gone.
+		must(t, err)
+		for err == nil {
+			_, err = fmt.Fscanln(output, &acknowledged)
+		}
+		if l.Last() < acknowledged {
+			t.Errorf("recovered %d of %d acknowledged records", l.Last(), acknowledged)
+		}
+		must(t, l.Close())
+		wantError(t, victim.Wait(), "killed")
+	}
+}
+
+func runTool(t *testing.T, name string, args ...string) string {
+	t.Helper()
+	output, err := exec.Command(testenv.Tool(t, name), args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v: %s", name, err, output)
+	}
+	return strings.TrimSpace(string(output))
+}
+
+// mountLoop mounts a new ext4 file system of 32 MiB on a device with 4096-byte sectors.
+func mountLoop(t *testing.T, options string) string {
+	testenv.Root(t)
+	image, mount := filepath.Join(t.TempDir(), "disk"), t.TempDir()
+	must(t, errors.Join(os.WriteFile(image, nil, 0o600), os.Truncate(image, 32<<20)))
+	device := runTool(t, "losetup", "--find", "--show", "--sector-size", "4096", image)
+	t.Cleanup(func() { runTool(t, "losetup", "--detach", device) })
+	runTool(t, "mke2fs", "-q", "-t", "ext4", "-b", "4096", "-m", "0", device)
+	must(t, unix.Mount(device, mount, "ext4", 0, options))
+	t.Cleanup(func() { must(t, unix.Unmount(mount, unix.MNT_DETACH)) })
+	return mount
+}
+
+func TestRootLargeSectors(t *testing.T) {
+	dir := mountLoop(t, "")
+	l := reopen(t, dir, Options{SegmentSize: minSegmentSize, RequireDirect: true}, 0)
+	if traits, err := l.store.probe(l.store.segmentPath(1)); err != nil || traits.Alignment != 4096 {
+		t.Fatalf("the device has %+v (%v), want an alignment of 4096", traits, err)
+	}
+	commit(t, l, 100, 7)
+	must(t, l.Close())
+	commit(t, reopen(t, dir, small, 700), 1, 1)
+	if got := countRecords(t, dir); got != 701 {
+		t.Errorf("Read saw %d records, want 701", got)
+	}
+}
+
+func TestRootIgnoredDirectIO(t *testing.T) {
+	ok, shortfall := reopen(t, mountLoop(t, "data=journal"), small, 0).DirectIO()
+	if wantText(t, shortfall, "ignores O_DIRECT", "data=journal"); ok {
+		t.Error("DirectIO is true where writes go through the page cache")
+	}
+}
+
+func TestRootFullDisk(t *testing.T) {
+	mount := mountLoop(t, "")
+	dir, ballast, o := filepath.Join(mount, "node"), filepath.Join(mount, "ballast"), Options{SegmentSize: 2 << 20}
+	must(t, os.WriteFile(ballast, make([]byte, 8<<20), 0o600))
+	l := reopen(t, dir, o, 0)
+	b := l.NewBatch()
+	var err error
+	for ; err == nil; err = l.Commit(b, 1, 0) {
+		fill(l, b, 1<<20, 0)
+	}
+	if wantError(t, err, "free some space"); !errors.Is(err, ErrFull) {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(filepath.Join(mount, "brim"), make([]byte, 4<<20), 0o600); !disk.IsFull(err) {
+		t.Fatalf("filling the last blocks: %v", err)
+	}
+	must(t, l.Close())
+
+	l = reopen(t, dir, o, l.Last())
+	if err := l.Commit(b, 1, 0); !errors.Is(err, ErrFull) {
+		t.Fatalf("after a restart on the full disk: %v", err)
+	}
+	must(t, os.Remove(ballast))
+	must(t, l.store.syncDir(mount)) // Ext4 reuses blocks once their release is committed.
+	must(t, l.Commit(b, 1, 0))
+	if got := countRecords(t, dir); got != b.Last() {
+		t.Errorf("Read saw %d records, want %d", got, b.Last())
+	}
+}
