@@ -29,7 +29,8 @@ type BuildOptions struct {
 	// Init is a static linux/amd64 executable to run as PID 1. Empty means the running program,
 	// rebuilt without cgo if it is not such an executable.
 	Init string
-	// Config becomes spindle.toml on the configuration partition, unchecked.
+	// Config becomes spindle.toml on the configuration partition, unchecked. Empty becomes one
+	// blank line.
 	Config []byte
 	// Cmdline is appended to the kernel's command line.
 	Cmdline string
@@ -70,8 +71,15 @@ func Build(ctx context.Context, options BuildOptions) error {
 		return err
 	}
 	progress("writing " + options.Output)
-	contents := disk.Contents{Boot: boot, Config: []disk.File{{Path: configName, Data: options.Config}}}
+	contents := disk.Contents{Boot: boot, Config: configFiles(options.Config)}
 	return replaceFile(output, func(file *os.File) error { return disk.Write(ctx, file, contents) })
+}
+
+func configFiles(config []byte) []disk.File {
+	if len(config) == 0 {
+		config = []byte("\n")
+	}
+	return []disk.File{{Path: configName, Data: config}}
 }
 
 // bootFiles returns what goes on the EFI partition. systemd-boot offers every image in EFI/Linux.

@@ -35,7 +35,10 @@ func (s *System) Connect(ctx context.Context, n Network) (netip.Prefix, error) {
 		return netip.Prefix{}, err
 	}
 	if n.Address.IsValid() {
-		return n.Address, nic.Assign(n.Address, n.Gateway)
+		if err := nic.Assign(n.Address, n.Gateway); err != nil {
+			return netip.Prefix{}, err
+		}
+		return n.Address, nil
 	}
 	lease, err := nic.Lease(ctx, n.Gateway)
 	if err != nil {

@@ -35,9 +35,7 @@ func addFile(volume *fat32.FileSystem, f File) error {
 	if err != nil {
 		return err
 	}
-	if len(f.Data) > 0 {
-		_, err = out.Write(f.Data)
-	}
+	_, err = out.Write(f.Data)
 	return errors.Join(err, out.Close())
 }
 

@@ -38,7 +38,8 @@ const (
 // Mke2fs is the program that Write runs.
 var Mke2fs = tool.Tool{Name: "mke2fs", Package: "e2fsprogs"}
 
-// File is a file to put on a partition. Its path is relative, with slashes.
+// File is a file to put on a partition. Its path is relative, with slashes. It must not be
+// empty: go-diskfs gives an empty file a cluster, which fsck takes for damage.
 type File struct {
 	Path string
 	Data []byte

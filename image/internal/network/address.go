@@ -36,7 +36,7 @@ func (n *NIC) Assign(address netip.Prefix, gateway netip.Addr) error {
 func (n *NIC) assign(address netip.Prefix, gateway netip.Addr, lifetime time.Duration) error {
 	entry := addressEntry(address)
 	entry.ValidLft = int(math.Ceil(lifetime.Seconds()))
-	entry.PreferedLft = entry.ValidLft //nolint:misspell // netlink's spelling.
+	entry.PreferedLft = entry.ValidLft
 	if err := netlink.AddrReplace(n.link, entry); err != nil {
 		return fmt.Errorf("give %v the address %v: %w", n, address, err)
 	}

@@ -1,0 +1,160 @@
+package image
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/u-root/u-root/pkg/cpio"
+	"golang.org/x/sys/unix"
+
+	"github.com/spindle/spindle/internal/testenv"
+)
+
+func must(t testing.TB, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func expectError(t *testing.T, err error, complaint string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), complaint) {
+		t.Errorf("got %v; want an error with %q", err, complaint)
+	}
+}
+
+func tempFile(t *testing.T, data []byte) string {
+	path := filepath.Join(t.TempDir(), "file")
+	must(t, os.WriteFile(path, data, 0o644))
+	return path
+}
+
+// executable is an ELF file with one segment.
+func executable(t testing.TB, machine elf.Machine, segment elf.ProgType) []byte {
+	header := elf.Header64{Type: uint16(elf.ET_EXEC), Machine: uint16(machine), Version: 1, Entry: 1, Phoff: 64, Phentsize: 56, Phnum: 1}
+	copy(header.Ident[:], elf.ELFMAG+"\x02\x01\x01")
+	var file bytes.Buffer
+	must(t, binary.Write(&file, binary.LittleEndian, header), binary.Write(&file, binary.LittleEndian, elf.Prog64{Type: uint32(segment)}))
+	return file.Bytes()
+}
+
+func TestBuildRefusesBadOptionsBeforeAnyWork(t *testing.T) {
+	dir, cache := t.TempDir(), t.TempDir()
+	t.Setenv("XDG_CACHE_HOME", cache)
+	out, pipe, link := filepath.Join(dir, "out.img"), filepath.Join(dir, "pipe"), filepath.Join(dir, "link")
+	must(t, unix.Mkfifo(pipe, 0o600), os.Symlink(pipe, link))
+	for _, c := range []struct {
+		options   BuildOptions
+		complaint string
+	}{
+		{BuildOptions{}, "no name"},
+		{BuildOptions{Output: dir}, "is a folder"},
+		{BuildOptions{Output: pipe}, "with dd"},
+		{BuildOptions{Output: link}, "with dd"},
+		{BuildOptions{Output: filepath.Join(dir, "absent/out.img")}, "cannot write in"},
+		{BuildOptions{Output: out, Cmdline: "init=/x"}, "--init"},
+		{BuildOptions{Output: out, Config: make([]byte, maxConfigBytes+1)}, "the limit is"},
+		{BuildOptions{Output: out, Init: pipe}, "no regular file"},
+		{BuildOptions{Output: out, Init: tempFile(t, []byte("#!/bin/sh\n"))}, "no whole ELF"},
+		{BuildOptions{Output: out, Init: tempFile(t, executable(t, elf.EM_AARCH64, elf.PT_LOAD))}, "EM_AARCH64"},
+		{BuildOptions{Output: out, Init: tempFile(t, executable(t, elf.EM_X86_64, elf.PT_INTERP))}, "dynamically: build it with CGO_ENABLED=0"},
+	} {
+		expectError(t, Build(t.Context(), c.options), c.complaint)
+	}
+	if made, err := os.ReadDir(cache); err != nil || len(made) > 0 {
+		t.Errorf("the cache holds %v, %v", made, err)
+	}
+}
+
+func TestFailedWriteKeepsTheOldImage(t *testing.T) {
+	path := tempFile(t, []byte("old"))
+	for _, failure := range []error{errors.New("disk full"), nil} {
+		err := replaceFile(path, func(f *os.File) error {
+			_, err := f.WriteString("new")
+			return errors.Join(err, failure)
+		})
+		got, readErr := os.ReadFile(path)
+		files, listErr := os.ReadDir(filepath.Dir(path))
+		must(t, readErr, listErr)
+		if !errors.Is(err, failure) || (string(got) == "new") != (failure == nil) || len(files) != 1 {
+			t.Errorf("after %v: %q in %v, %v", failure, got, files, err)
+		}
+	}
+}
+
+func TestOrigins(t *testing.T) {
+	mainFile := tempFile(t, nil)
+	source, here, published := origin{filepath.Dir(mainFile), "."}, origin{target: "m/cmd"}, origin{target: "m/cmd@v1.2.3"}
+	for _, c := range []struct {
+		module debug.Module
+		file   string
+		want   []origin
+	}{
+		{debug.Module{Version: "(devel)"}, mainFile, []origin{source}},
+		{debug.Module{Version: "v1.2.3+dirty"}, "m/cmd/main.go", []origin{here}},
+		{debug.Module{Version: "v1.2.3"}, mainFile, []origin{source, published}},
+		{debug.Module{Version: "v1.2.3", Sum: "h1:x"}, mainFile, []origin{published, here}},
+	} {
+		if got := origins(&debug.BuildInfo{Path: "m/cmd", Main: c.module}, c.file); !slices.Equal(got, c.want) {
+			t.Errorf("%+v: got %v, want %v", c.module, got, c.want)
+		}
+	}
+}
+
+func TestRebuildIsStaticAndKeepsTags(t *testing.T) {
+	testenv.Slow(t)
+	dir := t.TempDir()
+	t.Setenv("GOFLAGS", "-buildmode=pie")
+	must(t,
+		os.WriteFile(filepath.Join(dir, "go.mod"), []byte("module example.test/node\n"), 0o644),
+		os.WriteFile(filepath.Join(dir, "main.go"), []byte("//go:build site\n\npackage main\n\nimport _ \"os/user\"\n\nfunc main() {}\n"), 0o644))
+	program, err := origin{dir, "."}.build(t.Context(), "site")
+	must(t, err)
+	must(t, checkStatic(program))
+}
+
+func TestInitramfs(t *testing.T) {
+	var dependencies string
+	modules := fstest.MapFS{"modules.builtin": {Data: []byte("virtio_pci.ko\n")}, "modules.alias": {}, "modules.softdep": {}}
+	for _, name := range slices.Concat(fileSystemModules, deviceModules[1:], []string{"unwanted"}) {
+		modules[name+".ko"] = &fstest.MapFile{Data: []byte(name)}
+		dependencies += name + ".ko:\n"
+	}
+	modules["modules.dep"] = &fstest.MapFile{Data: []byte(dependencies)}
+	packed, err := packInitramfs([]byte("program"), modules)
+	must(t, err)
+	decompressor, err := zstd.NewReader(bytes.NewReader(packed))
+	must(t, err)
+	defer decompressor.Close()
+	plain, err := io.ReadAll(decompressor)
+	must(t, err)
+	archive, err := cpio.ArchiveFromReader(cpio.Newc.Reader(bytes.NewReader(plain)))
+	must(t, err)
+	for path, want := range map[string]cpio.Record{
+		"init":            cpio.StaticFile("", "program", 0o755),
+		"drivers/nvme.ko": cpio.StaticFile("", "nvme", 0o644),
+	} {
+		if got, _ := archive.Get(path); got.Mode != want.Mode || got.FileSize != want.FileSize {
+			t.Errorf("%s is %v", path, got.Info)
+		}
+	}
+	if _, packed := archive.Get("drivers/unwanted.ko"); packed {
+		t.Error("a module that nothing needs was packed")
+	}
+
+	modules["modules.dep"].Data = []byte(strings.Replace(dependencies, "i40e.ko:\n", "", 1))
+	_, err = packInitramfs(nil, modules)
+	expectError(t, err, "no module i40e")
+}
