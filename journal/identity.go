@@ -2,11 +2,12 @@ package journal
 
 import (
 	"bytes"
-	"crypto/rand"
+	cryptorand "crypto/rand"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io/fs"
+	"math/rand/v2"
 	"strconv"
 
 	"github.com/spindle/spindle/internal/disk"
@@ -153,9 +154,10 @@ func (f *identityFile) countSegment(index uint64) error {
 	return f.save(id)
 }
 
-// randomNonzero returns a node id or a salt.
-func randomNonzero() uint64 {
-	var p [8]byte
-	_, _ = rand.Read(p[:]) // It never fails.
-	return max(le.Uint64(p[:]), 1)
+// newRandom returns a source of node ids and salts, for one goroutine at a time.
+func newRandom() func() uint64 {
+	var seed [32]byte
+	_, _ = cryptorand.Read(seed[:]) // It never fails.
+	source := rand.NewChaCha8(seed)
+	return func() uint64 { return max(source.Uint64(), 1) }
 }

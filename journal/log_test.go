@@ -125,7 +125,7 @@ func (g *gatedDisk) Reserve(h disk.Handle, size int64) error {
 
 func TestRollDoesNotWaitForTheSegmentAfterNext(t *testing.T) {
 	g := &gatedDisk{Disk: simdisk.New(1, disk.Traits{}), opened: make(chan struct{})}
-	l := openSimulated(t, environment{disk: g, random: randomNonzero}, 0)
+	l := openSimulated(t, environment{disk: g, random: newRandom()}, 0)
 	defer l.Close()
 	defer close(g.opened)
 	awaitSpare(l)

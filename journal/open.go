@@ -32,7 +32,7 @@ const (
 // A bad last batch is cut and reported by Notices. Any other damage is an error that names the
 // file, the offset and the sequences; the records before it have then been replayed.
 func Open(dir string, o Options, replay func(*Record) error) (*Log, error) {
-	return open(environment{disk: disk.OS{LockPatience: lockPatience}, random: randomNonzero}, dir, o, replay)
+	return open(environment{disk: disk.OS{LockPatience: lockPatience}, random: newRandom()}, dir, o, replay)
 }
 
 // environment is what a simulation replaces.
