@@ -59,6 +59,7 @@ type graph[T any] struct {
 
 func (r *graph[T]) init(size, overhang int) {
 	r.slots = make([]T, size+overhang)
+	clear(r.slots) // Takes the page faults now, instead of during the first lap.
 	r.size, r.mask, r.overhang = uint64(size), uint64(size-1), uint64(overhang)
 	r.end.Store(math.MaxUint64)
 }

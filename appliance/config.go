@@ -1,0 +1,125 @@
+package appliance
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/spindle/spindle/affinity"
+	"github.com/spindle/spindle/image"
+)
+
+// The ports that a node uses unless it is told otherwise.
+const (
+	DefaultListenPort = 7400
+	DefaultFeedPort   = 7401
+	DefaultAdminPort  = 7402
+)
+
+// MaxConfigSize is the largest configuration, in bytes.
+const MaxConfigSize = 64 << 10
+
+// Config describes a node. Every field is optional; docs/configuration.md explains them.
+type Config struct {
+	Data            string `toml:"data"`
+	RequireDirectIO bool   `toml:"require_direct_io"`
+
+	Listen       netip.AddrPort `toml:"listen"`
+	Feed         netip.AddrPort `toml:"feed"`
+	Admin        netip.AddrPort `toml:"admin"`
+	Auth         Auth           `toml:"auth"`
+	FeedNetworks []netip.Prefix `toml:"feed_networks"`
+	PacketPath   PacketPath     `toml:"packet_path"`
+
+	CPUs        affinity.CPUSet   `toml:"cpus"`
+	MaxSpinners uint16            `toml:"max_spinners"`
+	Threads     []affinity.Thread `toml:"threads"`
+	NoGuard     bool              `toml:"no_guard"`
+
+	// Network is used only by a booted image.
+	Network image.Network `toml:"network"`
+}
+
+// Auth says who may use a node. The zero value serves loopback alone.
+type Auth struct{ none bool }
+
+// AuthNone serves anyone who can reach the node.
+var AuthNone = Auth{none: true}
+
+// UnmarshalText accepts "none".
+func (a *Auth) UnmarshalText(text []byte) error {
+	if string(text) != "none" {
+		return fmt.Errorf(`unknown auth %q: use "none", or leave it out to serve loopback alone`, text)
+	}
+	*a = AuthNone
+	return nil
+}
+
+// PacketPath says how datagrams travel. The zero value is XDP in the image, and elsewhere UDP.
+type PacketPath struct{ name string }
+
+// The packet paths.
+var (
+	UDP = PacketPath{"udp"}
+	XDP = PacketPath{"xdp"}
+)
+
+// UnmarshalText accepts "udp" or "xdp".
+func (p *PacketPath) UnmarshalText(text []byte) error {
+	if *p = (PacketPath{string(text)}); *p != UDP && *p != XDP {
+		return fmt.Errorf(`unknown packet path %q: use "udp" or "xdp"`, text)
+	}
+	return nil
+}
+
+// ParseConfig reads TOML. It refuses unknown keys, and names the line of a mistake.
+func ParseConfig(text []byte) (c Config, err error) {
+	if len(text) > MaxConfigSize {
+		return c, fmt.Errorf("a configuration may have at most %d bytes", MaxConfigSize)
+	}
+	err = toml.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\uFEFF")))).DisallowUnknownFields().Decode(&c)
+	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
+		line, _ := unknown.Errors[0].Position()
+		key := strings.Join(unknown.Errors[0].Key(), ".")
+		return c, fmt.Errorf("line %d: unknown key %q: docs/configuration.md lists the keys", line, key)
+	}
+	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, column := bad.Position()
+		return c, fmt.Errorf("line %d, column %d: %s", line, column, strings.TrimPrefix(bad.Error(), "toml: "))
+	}
+	return c, err
+}
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// withDefaults fills in what was left out, with the ports on host.
+func (c Config) withDefaults(host netip.Addr) Config {
+	if c.Data == "" {
+		c.Data = "spindle-data"
+	}
+	if !c.Listen.IsValid() {
+		c.Listen = netip.AddrPortFrom(host, DefaultListenPort)
+	}
+	if !c.Feed.IsValid() {
+		c.Feed = netip.AddrPortFrom(c.Listen.Addr(), DefaultFeedPort)
+	}
+	if !c.Admin.IsValid() {
+		c.Admin = netip.AddrPortFrom(host, DefaultAdminPort)
+	}
+	return c
+}
+
+// checkExposure refuses to open a port to the network unless the configuration says so.
+func (c Config) checkExposure() error {
+	for _, addr := range []netip.AddrPort{c.Listen, c.Feed, c.Admin} {
+		if c.Auth != AuthNone && !addr.Addr().Unmap().IsLoopback() {
+			return fmt.Errorf(`%v is not on loopback, and this node has no keys, so anyone who can reach it could use it: `+
+				`if that network is trusted, put auth = "none" in the configuration`, addr)
+		}
+	}
+	return nil
+}

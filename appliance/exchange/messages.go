@@ -1,0 +1,99 @@
+package exchange
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+
+	"github.com/spindle/spindle/appliance/service"
+)
+
+// Instrument is the name of what is traded, padded with zeros.
+type Instrument [16]byte
+
+// ParseInstrument accepts a name of 1 to 16 bytes, none of them zero.
+func ParseInstrument(name string) (i Instrument, err error) {
+	if len(name) == 0 || len(name) > len(i) || strings.ContainsRune(name, 0) {
+		return i, fmt.Errorf("instrument %q: use from 1 to %d bytes, none of them zero", name, len(i))
+	}
+	copy(i[:], name)
+	return i, nil
+}
+
+func (i Instrument) String() string { return string(bytes.TrimRight(i[:], "\x00")) }
+
+// Side says whether an order buys or sells.
+type Side uint8
+
+// The sides.
+const (
+	Buy Side = iota + 1
+	Sell
+)
+
+// Place is a new order. It trades at the prices of the resting orders that it crosses, best price
+// first and then oldest first, and the rest joins the book.
+type Place struct {
+	ID         int64 // Positive, and not that of another open order of the same client.
+	Price      int64 // Positive, in ticks.
+	Quantity   int64 // Positive.
+	Instrument Instrument
+	Side       Side
+	IOC        bool // Immediate or cancel: the rest is dropped.
+}
+
+// Reduce takes a quantity off an open order, which keeps its place. At or past zero it is gone.
+type Reduce struct {
+	ID       int64
+	Quantity int64
+}
+
+// Cancel removes an open order.
+type Cancel struct{ ID int64 }
+
+// Ack is the reply to each of the three requests.
+type Ack struct {
+	Filled int64 // The quantity that the request traded.
+	Open   int64 // The quantity of the order that is now on the book.
+}
+
+// Trade is the event of one fill. The maker's order was on the book, and the taker's crossed it.
+type Trade struct {
+	Instrument               Instrument
+	Maker, Taker             int64
+	Price, Quantity          int64
+	MakerClient, TakerClient uint32
+	TakerSide                Side
+}
+
+// TypeID returns 1.
+func (Place) TypeID() uint16 { return 1 }
+
+// TypeID returns 2.
+func (Reduce) TypeID() uint16 { return 2 }
+
+// TypeID returns 3.
+func (Cancel) TypeID() uint16 { return 3 }
+
+// TypeID returns 4.
+func (Ack) TypeID() uint16 { return 4 }
+
+// TypeID returns 5.
+func (Trade) TypeID() uint16 { return 5 }
+
+// The codes of the exchange's rejections. A rejected request changes nothing.
+const (
+	CodeInvalid uint16 = iota + 1
+	CodeUnknownOrder
+	CodeDuplicateOrder
+	CodeFull
+)
+
+var (
+	errNotPositive = &service.Rejection{Code: CodeInvalid, Reason: "id, price and quantity must be positive"}
+	errSide        = &service.Rejection{Code: CodeInvalid, Reason: "the side must be buy or sell"}
+	errInstrument  = &service.Rejection{Code: CodeInvalid, Reason: "the instrument must have a name"}
+	errUnknown     = &service.Rejection{Code: CodeUnknownOrder, Reason: "this client has no open order with that id"}
+	errDuplicate   = &service.Rejection{Code: CodeDuplicateOrder, Reason: "this client already has an open order with that id"}
+	errFull        = &service.Rejection{Code: CodeFull, Reason: "the exchange holds as many orders or instruments as it can: cancel some"}
+)

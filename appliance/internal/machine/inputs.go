@@ -1,0 +1,62 @@
+package machine
+
+import (
+	"bytes"
+	"math/rand/v2"
+
+	"github.com/spindle/spindle/internal/layout"
+	"github.com/spindle/spindle/netpath/wire"
+)
+
+// The types of the node's own inputs, above those of any service.
+const (
+	TypeEpoch   uint16 = wire.MaxType + 1 + iota // An Epoch.
+	TypeLimits                                   // A Limits.
+	TypeOpen                                     // An Open; the record has the client.
+	TypeClose                                    // No payload; the record has the session.
+	TypeRefused                                  // A Refused; the record has the session and number.
+)
+
+// Epoch marks where a primary began to lead. A journal starts with one.
+type Epoch struct {
+	Lineage uint64 // Random and not zero. It names the whole history.
+	Epoch   uint64
+	Service [32]byte
+}
+
+func (e *Epoch) serviceName() string { return string(bytes.TrimRight(e.Service[:], "\x00")) }
+
+// Limits bound the session table. They decide which sessions are evicted, so they are an input
+// and not configuration.
+type Limits struct {
+	Sessions uint32
+	Replies  uint32 // The sum of the sessions' windows.
+}
+
+// Open opens a session, which is named by this input's sequence.
+type Open struct {
+	Nonce  uint64
+	Window uint32
+	_      uint32
+}
+
+// Refused stands in for a request that the service could not read. Journaling the verdict
+// instead of the request keeps a later binary, which knows more types, from applying it.
+type Refused struct {
+	Code uint16
+	Type uint16
+}
+
+// Input is one of the node's own inputs, before it is numbered.
+type Input struct {
+	Type    uint16
+	Payload []byte
+}
+
+// Genesis returns the inputs that start a new journal.
+func (m *Machine) Genesis() []Input {
+	epoch := &Epoch{Lineage: rand.Uint64() | 1<<63, Epoch: 1}
+	copy(epoch.Service[:], m.service.Name())
+	limits := &Limits{Sessions: 1 << 12, Replies: 1 << 18}
+	return []Input{{TypeEpoch, layout.Bytes(epoch)}, {TypeLimits, layout.Bytes(limits)}}
+}

@@ -1,0 +1,131 @@
+package pipeline
+
+import (
+	"github.com/spindle/spindle/appliance/internal/machine"
+	"github.com/spindle/spindle/internal/cpu"
+	"github.com/spindle/spindle/netpath"
+	"github.com/spindle/spindle/netpath/wire"
+	"github.com/spindle/spindle/ring"
+)
+
+// publishEvery is how many inputs pass before their output is published in mid-batch, so that
+// a send stage on another core can start on it.
+const publishEvery = 32
+
+// logicStage applies durable inputs to the machine, and answers notes.
+type logicStage struct {
+	machine  *machine.Machine
+	poller   *ring.Poller[ring.Record]
+	handle   func(uint64, *ring.Record, bool)
+	feedPort uint16
+	fail     func(error)
+	failed   bool
+
+	output    batchWriter
+	fusedSend *sendStage // Nil if send has another thread.
+	nowNs     int64
+
+	applied, events cpu.Counter
+}
+
+func newLogicStage(p Parts, poller *ring.Poller[ring.Record], output *ring.Records, send *sendStage) *logicStage {
+	s := &logicStage{
+		machine: p.State.machine, poller: poller, feedPort: p.Path.Addr(netpath.Feed).Port(), fail: p.Fail,
+		output: batchWriter{writer: output.Writer(p.Waiters[Logic])},
+	}
+	if p.Waiters[Logic] == p.Waiters[Send] {
+		s.fusedSend = send
+	}
+	s.handle = s.take
+	s.count()
+	return s
+}
+
+func (s *logicStage) Poll(nowNs int64) int {
+	s.nowNs = nowNs
+	n := s.poller.Poll(s.handle)
+	if n > 0 {
+		s.count()
+	}
+	return n
+}
+
+func (s *logicStage) count() {
+	last, _ := s.machine.Last()
+	s.applied.Set(last)
+	s.events.Set(s.machine.NextEvent() - 1)
+}
+
+func (s *logicStage) take(_ uint64, r *ring.Record, endOfBatch bool) {
+	switch {
+	case s.failed:
+	case r.Tag == noteTag:
+		s.answer(envelopeIn(r))
+	default:
+		s.apply(r)
+	}
+	if endOfBatch {
+		s.output.publish()
+	}
+}
+
+func (s *logicStage) apply(r *ring.Record) {
+	input := inputIn(r)
+	reply, err := s.machine.Apply(input, s)
+	if err != nil {
+		s.failed = true
+		s.fail(err)
+	}
+	if reply != nil {
+		s.put(tagReply, reply)
+	}
+	if input.Sequence%publishEvery == 0 {
+		s.output.publish()
+	}
+}
+
+// Event takes an event from the service.
+func (s *logicStage) Event(eventType uint16, payload []byte) { s.put(uint32(eventType), payload) }
+
+func (s *logicStage) answer(note *envelope) {
+	e, sessions := *note, s.machine.Sessions()
+	switch note.header.Kind {
+	case wire.Open:
+		session := sessions.FindOpened(e.header.Client, e.header.Number)
+		e.header.Kind, e.header.Lineage, e.header.Session = wire.Opened, s.machine.Epoch().Lineage, session.ID
+		greeting := wire.Greeting{Window: session.Window, FeedPort: s.feedPort, NextEvent: s.machine.NextEvent()}
+		e.size = uint8(len(greeting.Append(e.body[:0])))
+		s.put(tagAnswer, e.bytes())
+	case wire.Close:
+		e.header.Kind = wire.Expired
+		s.put(tagAnswer, e.bytes())
+	case wire.Requests:
+		e.header.Kind = wire.Replies
+		s.put(tagRoute, e.bytes())
+		for i := range uint64(e.repeats) {
+			s.put(tagReply, s.machine.Recall(sessions.Find(e.header.Session), e.header.Number+i))
+		}
+	}
+}
+
+// put waits for room, since a service cannot be stopped in the middle of an input.
+func (s *logicStage) put(tag uint32, payload []byte) {
+	r := s.output.tryClaim(len(payload))
+	if r == nil {
+		if r = s.claimWhenSent(len(payload)); r == nil {
+			return
+		}
+	}
+	r.Tag = tag
+	copy(r.Payload(), payload)
+}
+
+// claimWhenSent returns nil only if the node is stopping. A send stage on this thread cannot make
+// room by itself, so it is run from here.
+func (s *logicStage) claimWhenSent(size int) *ring.Record {
+	s.output.publish()
+	if s.fusedSend != nil {
+		s.fusedSend.Poll(s.nowNs) // It frees a quarter of the ring, which is more than any record.
+	}
+	return s.output.claim(size)
+}

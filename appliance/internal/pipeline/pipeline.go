@@ -1,0 +1,156 @@
+// Package pipeline has a node's stages, and the rings between them:
+//
+//	path ─ receive ─ input ring ─ journal ─ logic ─ output ring ─ send ─ path
+//	          │                      └ writer                       │
+//	          └──────────────────── shortcut ring ──────────────────┘
+//
+// The input ring carries numbered records, which are journaled, and between them notes, which are
+// not. A note says who sent the requests after it, and which of them were repeats. So logic sees
+// it in order, after all that came before is durable, and send needs no table of addresses. The
+// shortcut carries what must not wait for the disk: refusals and requests to the feed.
+//
+// No stage blocks, allocates, locks or logs, except that opening a session allocates.
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"unsafe"
+
+	"github.com/spindle/spindle/busyspin"
+	"github.com/spindle/spindle/internal/layout"
+	"github.com/spindle/spindle/journal"
+	"github.com/spindle/spindle/netpath"
+	"github.com/spindle/spindle/netpath/mold"
+	"github.com/spindle/spindle/netpath/wire"
+	"github.com/spindle/spindle/ring"
+)
+
+// The names of the stages. Writer is not in Stages, because it blocks and so has a thread to itself.
+const (
+	Receive = "receive"
+	Journal = "journal"
+	Logic   = "logic"
+	Send    = "send"
+	Writer  = "writer"
+)
+
+// Stages lists the stages in the order that an input passes them.
+var Stages = []string{Receive, Journal, Logic, Send}
+
+const (
+	inputBytes    = 8 << 20
+	outputBytes   = 1 << 20
+	shortcutSlots = 1 << 10
+)
+
+// Parts is what the stages get from outside.
+type Parts struct {
+	State *State
+	Path  netpath.Path
+	// Clock returns the wall-clock time in nanoseconds.
+	Clock func() int64
+	// FeedNetworks may use the feed, besides loopback.
+	FeedNetworks []netip.Prefix
+	// Waiters has the Waiter of each stage's thread, and the Writer's. Fused stages share one.
+	Waiters map[string]ring.Waiter
+	// Fail is told, on a stage's thread, of an error after which the node must stop.
+	Fail func(error)
+}
+
+// Pipeline is the wired stages. Its methods are safe from any goroutine.
+type Pipeline struct {
+	input, output *ring.Records
+	receive       *receiveStage
+	journal       *journalStage
+	logic         *logicStage
+	send          *sendStage
+}
+
+// New wires the stages. From then on they own the State and the Path.
+func New(parts Parts) (*Pipeline, error) {
+	input, err1 := ring.NewRecords(inputBytes, journal.RecordHeaderSize+wire.MaxRequestSize)
+	output, err2 := ring.NewRecords(outputBytes, max(wire.MaxEventSize, wire.ReplyHeaderSize+wire.MaxReplySize))
+	shortcut, err3 := ring.New[envelope](shortcutSlots)
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return nil, err
+	}
+	p := &Pipeline{input: input, output: output}
+	p.receive = newReceiveStage(parts, input, shortcut)
+	p.journal = newJournalStage(parts, input)
+	p.send = newSendStage(parts, output, shortcut)
+	p.logic = newLogicStage(parts, p.journal.poller.Poller(parts.Waiters[Logic]), output, p.send)
+	input.Start()
+	output.Start()
+	shortcut.Start()
+	return p, nil
+}
+
+// Stage returns a stage, or the Writer, by name. Only one goroutine may poll it.
+func (p *Pipeline) Stage(name string) busyspin.Stage {
+	return map[string]busyspin.Stage{
+		Receive: p.receive, Journal: p.journal, Logic: p.logic, Send: p.send, Writer: p.journal.writer,
+	}[name]
+}
+
+// Drain stops the intake, and waits until all that was taken has been answered.
+func (p *Pipeline) Drain(ctx context.Context) error {
+	p.input.Close()
+	if err := p.input.Drain(ctx); err != nil {
+		return err
+	}
+	return p.output.Drain(ctx)
+}
+
+// Abandon frees a logic stage that waits for the send stage, so that its thread can be stopped.
+func (p *Pipeline) Abandon() { p.output.Close() }
+
+// Counts is what the stages have done since the journal began, or else since the node started.
+type Counts struct {
+	Committed uint64 `json:"committed"` // The sequence of the last durable input.
+	Applied   uint64 `json:"applied"`
+	Events    uint64 `json:"events"`
+	Repeats   uint64 `json:"repeats"`   // Requests that came again, and were answered from the cache.
+	Refused   uint64 `json:"refused"`   // Datagrams that were out of order, overloaded or of no session.
+	Malformed uint64 `json:"malformed"` // Datagrams that were dropped unanswered.
+	Unsent    uint64 `json:"unsent"`    // Datagrams that the packet path had no room for.
+}
+
+// Counts returns the present counts.
+func (p *Pipeline) Counts() Counts {
+	return Counts{
+		Committed: p.journal.committed.Load(), Applied: p.logic.applied.Load(), Events: p.logic.events.Load(),
+		Repeats: p.receive.repeats.Load(), Refused: p.receive.refused.Load(),
+		Malformed: p.receive.malformed.Load() + p.send.ignored.Load(), Unsent: p.send.unsent.Load(),
+	}
+}
+
+// envelope is what the stages tell each other about one datagram.
+type envelope struct {
+	peer    netpath.Peer
+	header  wire.Header
+	repeats uint32 // In a note: how many of its requests had come before.
+	on      netpath.Channel
+	size    uint8
+	body    [max(wire.GreetingSize, mold.HeaderSize)]byte // A greeting, or a request to the feed.
+}
+
+const envelopeSize = int(unsafe.Sizeof(envelope{}))
+
+func (e *envelope) bytes() []byte { return layout.Bytes(e) }
+
+func envelopeIn(r *ring.Record) *envelope { return layout.View[envelope](r.Payload()) }
+
+// noteTag marks a note in the input ring. It would read as type 0, which no record has.
+const noteTag = 0
+
+// inputIn returns the input in a ring record, whose header is the start of the input's own.
+func inputIn(r *ring.Record) *journal.Record { return (*journal.Record)(unsafe.Pointer(r)) }
+
+// The tags of the output ring. An event's tag is its type, which is below these.
+const (
+	tagAnswer = 1<<16 + iota // An envelope that is a whole datagram.
+	tagRoute                 // An envelope that addresses the replies after it.
+	tagReply
+)

@@ -1,0 +1,122 @@
+package pipeline
+
+import (
+	"time"
+
+	"github.com/spindle/spindle/internal/cpu"
+	"github.com/spindle/spindle/netpath"
+	"github.com/spindle/spindle/netpath/mold"
+	"github.com/spindle/spindle/netpath/wire"
+	"github.com/spindle/spindle/ring"
+)
+
+const (
+	// sendAttempts bounds the tries to queue one datagram. Then it counts as lost on the wire,
+	// since a dead link must not stop the node.
+	sendAttempts = 4
+	// flushPatienceNs is how long a flush that does not end keeps the thread awake.
+	flushPatienceNs = int64(10 * time.Millisecond)
+)
+
+// sendStage packs replies into datagrams, and runs the feed.
+type sendStage struct {
+	path           netpath.Path
+	output         *ring.Poller[ring.Record]
+	shortcut       *ring.Poller[envelope]
+	handleOutput   func(uint64, *ring.Record, bool)
+	handleShortcut func(uint64, *envelope, bool)
+	history        *feedHistory
+	feed           *mold.Publisher
+	nowNs          int64
+	queuedNs       int64 // When a datagram was last queued.
+	unflushed      bool
+
+	route   envelope // Addresses the next reply; its number is that reply's.
+	replies []byte   // The datagram being filled, or empty.
+	buffers [2][netpath.MaxDatagram]byte
+
+	unsent, ignored cpu.Counter
+}
+
+func newSendStage(p Parts, output *ring.Records, shortcut *ring.Ring[envelope]) *sendStage {
+	w := p.Waiters[Send]
+	s := &sendStage{path: p.Path, output: output.Poller(w), shortcut: shortcut.Poller(w), history: &p.State.feed}
+	s.handleOutput = s.takeOutput
+	s.handleShortcut = func(_ uint64, e *envelope, _ bool) { s.answer(e) }
+	s.feed = mold.NewPublisher(s.history.History, mold.SessionOf(p.State.machine.Epoch().Lineage), p.FeedNetworks,
+		func(to *netpath.Peer, packet []byte) { s.queue(netpath.Feed, to, packet) })
+	return s
+}
+
+func (s *sendStage) Poll(nowNs int64) int {
+	s.nowNs = nowNs
+	work := s.output.Poll(s.handleOutput)
+	s.finishReplies()
+	s.feed.Publish(nowNs)
+	work += s.shortcut.Poll(s.handleShortcut)
+	if s.unflushed {
+		if s.unflushed = !s.path.Flush(); s.unflushed && nowNs-s.queuedNs < flushPatienceNs {
+			return max(work, 1)
+		}
+	}
+	return work
+}
+
+func (s *sendStage) takeOutput(_ uint64, r *ring.Record, _ bool) {
+	switch r.Tag {
+	case tagReply:
+		s.addReply(r.Payload())
+	case tagRoute:
+		s.setRoute(envelopeIn(r))
+	case tagAnswer:
+		s.finishReplies() // The answer to a Close must not overtake them.
+		s.answer(envelopeIn(r))
+	default:
+		s.history.Event(uint16(r.Tag), r.Payload())
+	}
+}
+
+// setRoute goes on filling the present datagram if the new replies follow on from its own.
+func (s *sendStage) setRoute(e *envelope) {
+	if e.peer != s.route.peer || e.header != s.route.header {
+		s.finishReplies()
+		s.route = *e
+	}
+}
+
+func (s *sendStage) addReply(reply wire.Reply) {
+	if len(s.replies)+len(reply) > netpath.MaxDatagram {
+		s.finishReplies()
+	}
+	if len(s.replies) == 0 {
+		s.replies = s.route.header.Append(s.buffers[0][:0])
+	}
+	s.replies = append(s.replies, reply...)
+	s.route.header.Number++
+}
+
+func (s *sendStage) finishReplies() {
+	if len(s.replies) > 0 {
+		s.queue(netpath.Requests, &s.route.peer, s.replies)
+		s.replies = s.replies[:0]
+	}
+}
+
+func (s *sendStage) answer(e *envelope) {
+	if e.on == netpath.Requests {
+		s.queue(e.on, &e.peer, append(e.header.Append(s.buffers[1][:0]), e.body[:e.size]...))
+	} else if !s.feed.Answer(&e.peer, e.body[:e.size], s.nowNs) {
+		s.ignored.Add(1)
+	}
+}
+
+func (s *sendStage) queue(on netpath.Channel, to *netpath.Peer, datagram []byte) {
+	s.unflushed, s.queuedNs = true, s.nowNs
+	for range sendAttempts {
+		if s.path.Send(on, to, datagram) {
+			return
+		}
+		s.path.Flush()
+	}
+	s.unsent.Add(1)
+}

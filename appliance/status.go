@@ -1,0 +1,96 @@
+package appliance
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/spindle/spindle/affinity"
+	"github.com/spindle/spindle/appliance/internal/pipeline"
+	"github.com/spindle/spindle/busyspin"
+	"github.com/spindle/spindle/netpath"
+)
+
+// Status is what a node is doing, and what it really obtained from its machine.
+type Status struct {
+	Service string `json:"service"`
+	Role    string `json:"role"`
+	// AtRisk means that acknowledged inputs have only one copy.
+	AtRisk bool `json:"at_risk"`
+	pipeline.Counts
+
+	Listen     netip.AddrPort `json:"listen"`
+	Feed       netip.AddrPort `json:"feed"`
+	Admin      netip.AddrPort `json:"admin"`
+	PacketPath string         `json:"packet_path"`
+	DirectIO   bool           `json:"direct_io"`
+	Threads    []ThreadStatus `json:"threads"`
+
+	// Missing says what the node runs without, and how to get it.
+	Missing []string `json:"missing"`
+	// Notices say what recovery found at this start.
+	Notices []string `json:"notices"`
+}
+
+// ThreadStatus is one thread, as planned and as it turned out.
+type ThreadStatus struct {
+	affinity.Thread
+	// Allowed are the CPUs that the kernel lets it run on.
+	Allowed affinity.CPUSet `json:"allowed"`
+	// Isolated means that the kernel schedules nothing else on those.
+	Isolated bool `json:"isolated"`
+	// Guarded means that the Go scheduler does not preempt it.
+	Guarded  bool            `json:"guarded"`
+	Counters []StageCounters `json:"counters"`
+}
+
+// StageCounters is what one stage has done since the node started.
+type StageCounters struct {
+	Stage        string `json:"stage"`
+	Work         uint64 `json:"work"`
+	Batches      uint64 `json:"batches"`
+	IdleTurns    uint64 `json:"idle_turns"`
+	LongestGapUs int64  `json:"longest_gap_us"`
+}
+
+// Status may be called from any goroutine until Stop, and does not disturb the stages.
+func (n *Node) Status() Status {
+	s := Status{
+		Service: n.service, Role: "primary", AtRisk: true, Counts: n.pipeline.Counts(),
+		Listen: n.path.Addr(netpath.Requests), Feed: n.path.Addr(netpath.Feed), Admin: n.admin.addr(),
+		PacketPath: n.report.Kind, Missing: n.missing(), Notices: append([]string{}, n.state.Log.Notices()...),
+	}
+	s.DirectIO, _ = n.state.Log.DirectIO()
+	for _, t := range n.threads.all {
+		s.Threads = append(s.Threads, t.status(n.threads.topology))
+	}
+	return s
+}
+
+func (n *Node) missing() []string {
+	_, directIO := n.state.Log.DirectIO()
+	missing := append([]string{n.report.Shortfall, directIO}, n.threads.plan.Warnings...)
+	if n.config.PacketPath == (PacketPath{}) {
+		missing[0] = `XDP is off, so datagrams go through the kernel's UDP stack. To get it, listen on a NIC's address, ` +
+			`put packet_path = "xdp" in the configuration, and grant CAP_BPF, CAP_NET_ADMIN and CAP_NET_RAW.`
+	}
+	burns := slices.ContainsFunc(n.threads.all, func(t *thread) bool { return t.Wait.Burns() })
+	if burns && !n.config.NoGuard && busyspin.Guard() != nil {
+		missing = append(missing, "The Go scheduler stalls spinning stages every 10 ms, because "+busyspin.Guard().Error()+".")
+	}
+	return slices.DeleteFunc(missing, func(s string) bool { return s == "" })
+}
+
+func (t *thread) status(topology *affinity.Topology) ThreadStatus {
+	s := ThreadStatus{
+		Thread: t.Thread, Allowed: t.mask, Guarded: t.waiter.Guarded(),
+		Isolated: t.mask.Difference(topology.Isolated).Len() == 0,
+	}
+	for i, c := range t.runner.Counters() {
+		stage := StageCounters{Stage: t.Stages[i], Work: c.Work, IdleTurns: c.IdleTurns, LongestGapUs: c.LongestGap.Microseconds()}
+		for _, batches := range c.Batches {
+			stage.Batches += batches
+		}
+		s.Counters = append(s.Counters, stage)
+	}
+	return s
+}

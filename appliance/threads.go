@@ -1,0 +1,142 @@
+package appliance
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spindle/spindle/affinity"
+	"github.com/spindle/spindle/appliance/internal/pipeline"
+	"github.com/spindle/spindle/busyspin"
+	"github.com/spindle/spindle/ring"
+)
+
+// heartbeatNap wakes a blocked send stage often enough for the feed's heartbeat.
+const heartbeatNap = 250 * time.Millisecond
+
+// PlanRequest returns what a node with this configuration asks of the planner.
+func PlanRequest(c Config) affinity.Request {
+	return affinity.Request{
+		Stages:   slices.Clone(pipeline.Stages),
+		Priority: []string{pipeline.Logic, pipeline.Receive, pipeline.Send},
+		Granted:  c.CPUs, MaxSpinners: int(c.MaxSpinners), Threads: c.Threads,
+	}
+}
+
+// threads runs the stages where the plan puts them.
+type threads struct {
+	topology *affinity.Topology
+	plan     *affinity.Plan
+	all      []*thread
+	running  sync.WaitGroup
+}
+
+type thread struct {
+	affinity.Thread
+	waiter *busyspin.Waiter
+	runner *busyspin.Runner
+	mask   affinity.CPUSet // As the kernel reported it, from the thread itself.
+}
+
+func newThreads(c Config, nic string, sockets []int) (t *threads, err error) {
+	t = new(threads)
+	if t.topology, err = affinity.Discover(""); err != nil {
+		return nil, err
+	}
+	request := PlanRequest(c)
+	request.NIC = nic
+	if t.plan, err = affinity.NewPlan(t.topology, request); err != nil {
+		return nil, err
+	}
+	writer := affinity.Thread{
+		Stages: []string{pipeline.Writer}, CPU: affinity.Unpinned, Wait: busyspin.Block,
+		Reason: "A durable write blocks, and its interrupt comes to the CPU that made it.",
+	}
+	for _, planned := range append(slices.Clone(t.plan.Threads), writer) {
+		waiter, err := busyspin.NewWaiter(waitOptions(planned, c, sockets))
+		if err != nil {
+			return nil, errors.Join(err, t.close())
+		}
+		t.all = append(t.all, &thread{Thread: planned, waiter: waiter})
+	}
+	return t, nil
+}
+
+func waitOptions(t affinity.Thread, c Config, sockets []int) busyspin.Options {
+	o := busyspin.Options{Strategy: t.Wait, NoGuard: c.NoGuard}
+	if slices.Contains(t.Stages, pipeline.Receive) {
+		o.Descriptors = sockets
+	}
+	if slices.Contains(t.Stages, pipeline.Send) && t.Wait == busyspin.Block {
+		o.Nap = heartbeatNap
+	}
+	return o
+}
+
+func (t *threads) waiters() map[string]ring.Waiter {
+	byStage := map[string]ring.Waiter{}
+	for _, thread := range t.all {
+		for _, stage := range thread.Stages {
+			byStage[stage] = thread.waiter
+		}
+	}
+	return byStage
+}
+
+// start returns once every thread is in its place.
+func (t *threads) start(p *pipeline.Pipeline) error {
+	const spare = 2 // For the admin port and the collector.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), len(t.all)+spare))
+	if slices.ContainsFunc(t.all, func(t *thread) bool { return t.CPU != affinity.Unpinned }) {
+		if err := affinity.Confine(t.plan.Housekeeping); err != nil {
+			return err
+		}
+	}
+	for _, thread := range t.all {
+		var stages []busyspin.Stage
+		for _, name := range thread.Stages {
+			stages = append(stages, p.Stage(name))
+		}
+		thread.runner = busyspin.NewRunner(thread.waiter, stages...)
+		placed := make(chan error)
+		t.running.Go(func() { thread.run(placed) })
+		if err := <-placed; err != nil {
+			return fmt.Errorf("start the thread of %v: %w", thread.Stages, err)
+		}
+	}
+	return nil
+}
+
+func (t *thread) run(placed chan<- error) {
+	runtime.LockOSThread()
+	var err error
+	if t.CPU != affinity.Unpinned {
+		err = affinity.Pin(t.CPU)
+	}
+	if err == nil {
+		t.mask, err = affinity.Current()
+	}
+	placed <- err
+	if err == nil {
+		t.runner.Run()
+	}
+}
+
+func (t *threads) stop() {
+	for _, thread := range t.all {
+		if thread.runner != nil {
+			thread.runner.Stop()
+		}
+	}
+	t.running.Wait()
+}
+
+func (t *threads) close() (err error) {
+	for _, thread := range t.all {
+		err = errors.Join(err, thread.waiter.Close())
+	}
+	return err
+}

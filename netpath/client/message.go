@@ -1,0 +1,78 @@
+package client
+
+import (
+	"fmt"
+	"reflect"
+	"sync"
+
+	"github.com/spindle/spindle/internal/layout"
+	"github.com/spindle/spindle/netpath/wire"
+)
+
+// Message is a request, reply or event of a service: a plain struct under a type id.
+type Message interface{ TypeID() uint16 }
+
+var layouts sync.Map // From reflect.Type to *layout.Layout.
+
+func layoutOf[M Message]() (*layout.Layout, error) {
+	if l, ok := layouts.Load(reflect.TypeFor[M]()); ok {
+		return l.(*layout.Layout), nil
+	}
+	l, err := layout.Of[M](max(wire.MaxRequestSize, wire.MaxEventSize))
+	if err == nil {
+		layouts.Store(l.Type, l)
+	}
+	return l, err
+}
+
+// Payload is a message that has not been decoded.
+type Payload struct {
+	Type  uint16
+	Bytes []byte
+}
+
+// Decode returns a copy of the message in p. It fails if that is not an M.
+func Decode[M Message](p Payload) (M, error) {
+	var message M
+	l, err := layoutOf[M]()
+	if err != nil {
+		return message, err
+	}
+	if p.Type != message.TypeID() || !l.Valid(p.Bytes) {
+		return message, fmt.Errorf("got type %d with %d bytes, but %v is type %d with %d: use the service's own messages",
+			p.Type, len(p.Bytes), l.Type, message.TypeID(), l.Size)
+	}
+	copy(layout.Bytes(&message), p.Bytes)
+	return message, nil
+}
+
+// Reply is the answer to one request. The request is durable and was applied once.
+type Reply struct {
+	// Number is what Send returned for the request.
+	Number uint64
+	// FirstEvent and Events give the range of events on the feed that the request caused.
+	FirstEvent uint64
+	Events     int
+	// Payload is the service's reply, unless the request was rejected.
+	Payload
+}
+
+// Rejected reports whether the request was refused. Unlike Err it does not allocate.
+func (r *Reply) Rejected() bool { return r.Type == wire.Rejected }
+
+// Err returns a *RejectedError if the request was refused, and otherwise nil.
+func (r *Reply) Err() error {
+	if !r.Rejected() {
+		return nil
+	}
+	code, reason := wire.ParseRejection(r.Bytes)
+	return &RejectedError{code, string(reason)}
+}
+
+// RejectedError is a request's definite refusal.
+type RejectedError struct {
+	Code   uint16 // The service's own, or from 0xFF00 up the node's.
+	Reason string
+}
+
+func (e *RejectedError) Error() string { return "rejected: " + e.Reason }

@@ -1,0 +1,96 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/spindle/spindle/netpath"
+)
+
+const (
+	socketBuffer = 8 << 20 // The kernel lowers it to net.core.rmem_max.
+	// longestWait bounds each sleep, and with it the time to notice that a context has ended.
+	longestWait = 50 * time.Millisecond
+)
+
+// socket is a connected UDP socket. It stays off Go's network poller, whose hand-over between
+// threads would add to every round trip.
+type socket struct {
+	poll    [1]unix.PollFd
+	addr    netip.AddrPort
+	lastErr error // The last error that might explain a silence.
+	inbox   [netpath.MaxDatagram]byte
+}
+
+func connect(addr netip.AddrPort) (*socket, error) {
+	ip, port := addr.Addr().Unmap(), int(addr.Port())
+	if !ip.IsValid() || port == 0 {
+		return nil, fmt.Errorf("cannot reach %v: give an IP address and a port", addr)
+	}
+	family, to := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: ip.As16(), Port: port})
+	if ip.Is4() {
+		family, to = unix.AF_INET, &unix.SockaddrInet4{Addr: ip.As4(), Port: port}
+	}
+	fd, err := unix.Socket(family, unix.SOCK_DGRAM, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open a socket for %v: %w", addr, err)
+	}
+	unix.CloseOnExec(fd)
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, socketBuffer) // A smaller one only costs resends.
+	if err := errors.Join(unix.SetNonblock(fd, true), unix.Connect(fd, to)); err != nil {
+		_ = unix.Close(fd)
+		return nil, fmt.Errorf("cannot reach %v: %w", addr, err)
+	}
+	return &socket{poll: [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, addr: addr}, nil
+}
+
+// write treats a failure as one more lost datagram.
+func (s *socket) write(datagram []byte) {
+	if _, err := unix.Write(int(s.poll[0].Fd), datagram); err != nil {
+		s.lastErr = err
+	}
+}
+
+// read returns the next datagram, which is valid until the next read, or nil.
+func (s *socket) read() []byte {
+	n, err := unix.Read(int(s.poll[0].Fd), s.inbox[:])
+	if err == nil {
+		s.lastErr = nil
+		return s.inbox[:n]
+	}
+	if err != unix.EAGAIN && err != unix.EINTR { //nolint:errorlint // System calls return bare numbers.
+		s.lastErr = err
+	}
+	return nil
+}
+
+// wait sleeps until there is something to read, but no longer than d.
+func (s *socket) wait(ctx context.Context, d time.Duration) error {
+	if d > 0 && ctx.Err() == nil {
+		pollFor(s.poll[:], min(d, longestWait))
+	}
+	return context.Cause(ctx)
+}
+
+// silence describes a peer that has not answered.
+func (s *socket) silence(d time.Duration) string {
+	if s.lastErr != nil {
+		return fmt.Sprintf("no answer from %v in %v (%v)", s.addr, d, s.lastErr)
+	}
+	return fmt.Sprintf("no answer from %v in %v", s.addr, d)
+}
+
+// close may be called more than once.
+func (s *socket) close() error {
+	fd := s.poll[0].Fd
+	if fd < 0 {
+		return nil
+	}
+	s.poll[0].Fd = -1
+	return unix.Close(int(fd))
+}

@@ -1,0 +1,143 @@
+// Package wire encodes the request protocol. Numbers are little-endian.
+//
+// Every datagram starts with a [Header]. A Requests datagram goes on with requests, and a
+// Replies datagram with replies, numbered consecutively from the header's number:
+//
+//	header               request                reply
+//	 0  'S'      1        0  payload size 2      0  payload size  2
+//	 1  version  1        2  type         2      2  type          2   0: a rejection
+//	 2  kind     1        4  layout       2      4  event count   4
+//	 3  flags    1        6  payload             8  first event   8
+//	 4  client   4                              16  payload
+//	 8  lineage  8
+//	16  session  8       a rejection's payload is a code (2) and then a reason in UTF-8
+//	24  number   8
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+// Version is the version of the protocol.
+const Version = 1
+
+// LayoutVersion is the version that every message's layout has.
+const LayoutVersion = 1
+
+// Sizes and limits, in bytes unless they count requests.
+const (
+	HeaderSize        = 32
+	RequestHeaderSize = 6
+	ReplyHeaderSize   = 16
+	EventHeaderSize   = 4
+
+	MaxRequestSize = 1024
+	MaxReplySize   = 512
+	MaxEventSize   = 1024
+	MaxReasonSize  = 110
+	MaxWindow      = 1 << 14
+
+	magic = 'S'
+)
+
+// MaxType is the highest type id, and rejection code, that a service may use. The lowest type
+// id is 1.
+const MaxType = 0xFEFF
+
+// The node's own rejection codes.
+const (
+	CodeUnknownType uint16 = MaxType + 1 + iota // The service has no handler for the type.
+	CodeMalformed                               // The payload does not fit the type's layout.
+	CodeForgotten                               // The request was applied, but its reply is no longer cached.
+)
+
+// Kind says what a datagram is.
+type Kind uint8
+
+// What a client sends.
+const (
+	Open     Kind = 1 // Number is a nonce, by which a repeat is recognised. A Greeting follows.
+	Requests Kind = 2
+	Close    Kind = 3 // Answered by Expired.
+)
+
+// What a node sends.
+const (
+	Opened      Kind = 129 // Number is the nonce. A Greeting follows.
+	Replies     Kind = 130
+	Missing     Kind = 131 // Number is the request that must come before any later one.
+	Busy        Kind = 132 // There was no room for the request at Number, or for those after it.
+	Expired     Kind = 133 // The node knows no such session; unanswered requests may have been applied.
+	Unsupported Kind = 134 // The node speaks another version of the protocol.
+)
+
+// FromNode reports whether nodes send the kind. A node never answers those, so that two cannot
+// be made to answer each other for ever.
+func (k Kind) FromNode() bool { return k >= 128 }
+
+// Header starts every datagram.
+type Header struct {
+	Kind    Kind
+	Client  uint32
+	Lineage uint64 // Names the history that the session belongs to.
+	Session uint64
+	Number  uint64
+}
+
+// Errors of ParseHeader.
+var (
+	ErrMalformed = errors.New("not a datagram of the request protocol")
+	ErrVersion   = errors.New("another version of the request protocol")
+)
+
+var le = binary.LittleEndian
+
+// Append appends the header to b.
+func (h *Header) Append(b []byte) []byte {
+	b = append(b, magic, Version, byte(h.Kind), 0)
+	b = le.AppendUint32(b, h.Client)
+	b = le.AppendUint64(b, h.Lineage)
+	b = le.AppendUint64(b, h.Session)
+	return le.AppendUint64(b, h.Number)
+}
+
+// ParseHeader splits a datagram. The header is filled in even with ErrVersion.
+func ParseHeader(b []byte) (h Header, body []byte, err error) {
+	if len(b) < HeaderSize || b[0] != magic {
+		return h, nil, ErrMalformed
+	}
+	h = Header{Kind(b[2]), le.Uint32(b[4:]), le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])}
+	if b[1] != Version {
+		return h, nil, ErrVersion
+	}
+	return h, b[HeaderSize:], nil
+}
+
+// Greeting is the body of Open and Opened. It has the same size in both, so that the answer is
+// no larger than the question.
+//
+//	0 window (4), 4 feed port (2), 6 zero (2), 8 next event (8)
+type Greeting struct {
+	Window    uint32 // The most requests in flight: asked for, and then granted.
+	FeedPort  uint16 // Only in Opened.
+	NextEvent uint64 // Only in Opened: no request of the session causes an earlier event.
+}
+
+// GreetingSize is the size of a Greeting in bytes.
+const GreetingSize = 16
+
+// Append appends the greeting to b.
+func (g *Greeting) Append(b []byte) []byte {
+	b = le.AppendUint32(b, g.Window)
+	b = le.AppendUint32(b, uint32(g.FeedPort))
+	return le.AppendUint64(b, g.NextEvent)
+}
+
+// ParseGreeting reads the body of Open or Opened.
+func ParseGreeting(b []byte) (g Greeting, ok bool) {
+	if len(b) < GreetingSize {
+		return g, false
+	}
+	return Greeting{le.Uint32(b), le.Uint16(b[4:]), le.Uint64(b[8:])}, true
+}
