@@ -1,0 +1,100 @@
+// Package cli is the command line of a Spindle binary. A service's whole main function is
+//
+//	func main() { cli.Main(newService) }
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/appliance/exchange"
+	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/image"
+)
+
+// Main runs the command in os.Args, and exits. As an image's /init it boots the machine instead.
+// newService must return an instance that has seen no input.
+func Main(newService func() service.Service) { run(newService, new(commands)) }
+
+// MainExchange is Main for the exchange, with its own commands demo and load.
+func MainExchange() { run(exchange.New, new(exchangeCommands)) }
+
+type commands struct {
+	Run     runCommand    `cmd:"" help:"Run one node."`
+	Status  statusCommand `cmd:"" help:"Show what a node is doing, and what it obtained from its machine."`
+	Plan    planCommand   `cmd:"" help:"Show which core each stage would get on a dedicated machine, and why."`
+	Journal struct {
+		Replay replayCommand `cmd:"" help:"Replay a data directory, live or not, and print its digests."`
+	} `cmd:"" help:"Read a data directory."`
+	Image struct {
+		Build imageBuildCommand `cmd:"" help:"Build a disk image that boots into this program."`
+		Run   imageRunCommand   `cmd:"" help:"Boot an image in QEMU, with its ports forwarded to loopback."`
+	} `cmd:"" help:"Build and try bootable images."`
+}
+
+type exchangeCommands struct {
+	Demo demoCommand `cmd:"" help:"Trade through a node that is killed halfway, and prove that nothing is lost."`
+	Load loadCommand `cmd:"" help:"Send orders to a node, retrying until each is answered."`
+	commands
+}
+
+// environment is what every command is given.
+type environment struct {
+	ctx        context.Context // Ends at the first SIGINT or SIGTERM.
+	newService func() service.Service
+	log        *slog.Logger
+}
+
+// Exit codes.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func run[Commands commands | exchangeCommands](newService func() service.Service, grammar *Commands) {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	env := &environment{ctx: ctx, newService: newService, log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	if image.IsInit() {
+		appliance.Boot(ctx, newService(), env.log)
+	}
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+
+	name, args := filepath.Base(os.Args[0]), os.Args[1:]
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	parser := kong.Must(grammar, kong.Name(name), kong.ConfigureHelp(kong.HelpOptions{Compact: true}), defaults(),
+		kong.Description("A durable, deterministic service as an appliance.\n\nExample:\n\n\t"+name+" run --help"))
+	command, err := parser.Parse(args)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\nRun \"%s --help\" for its usage.\n", name, err, commandPath(name, err))
+		os.Exit(exitUsage)
+	}
+	if err := command.Run(env); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
+		os.Exit(exitFailure)
+	}
+	os.Exit(0)
+}
+
+// commandPath returns the command that was recognised before a mistake.
+func commandPath(name string, err error) string {
+	if parse, ok := errors.AsType[*kong.ParseError](err); ok && parse.Context != nil && parse.Context.Selected() != nil {
+		return parse.Context.Selected().FullPath()
+	}
+	return name
+}
+
+// example formats a command's example for its help.
+func example(arguments string) string {
+	return "Example:\n\n\t" + filepath.Base(os.Args[0]) + " " + arguments
+}

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/internal/load"
+)
+
+// defaults are the values that flags refer to as ${name}.
+func defaults() kong.Vars {
+	loopback := func(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
+	return kong.Vars{
+		"listen": loopback(appliance.DefaultListenPort),
+		"feed":   loopback(appliance.DefaultFeedPort),
+		"admin":  loopback(appliance.DefaultAdminPort),
+		"window": strconv.Itoa(load.DefaultWindow),
+	}
+}
+
+// address is a host and a port. The host may be a name, or empty for every address.
+type address struct{ netip.AddrPort }
+
+func (a *address) UnmarshalText(text []byte) error {
+	addr, err := net.ResolveUDPAddr("udp", string(text))
+	if len(text) == 0 {
+		err = errors.New("it is empty")
+	}
+	if err != nil {
+		return fmt.Errorf("cannot use %q as an address (%w): give a host and a port, such as 127.0.0.1:7400", text, err)
+	}
+	if addr.IP == nil {
+		addr.IP = net.IPv4zero
+	}
+	a.AddrPort = netip.AddrPortFrom(addr.AddrPort().Addr().Unmap(), uint16(addr.Port))
+	return nil
+}
+
+// readConfig returns a configuration file's text and meaning. An empty path gives the zero Config.
+func readConfig(path string, parse func([]byte) (appliance.Config, error)) (text []byte, c appliance.Config, err error) {
+	if path == "" {
+		return nil, c, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, c, fmt.Errorf("configuration: %w", err)
+	}
+	defer file.Close()
+	if text, err = io.ReadAll(io.LimitReader(file, appliance.MaxConfigSize+1)); err != nil {
+		return nil, c, fmt.Errorf("configuration: %w", err)
+	}
+	if c, err = parse(text); err != nil {
+		return nil, c, fmt.Errorf("%s: %w", path, err)
+	}
+	return text, c, nil
+}

@@ -1,0 +1,68 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/image"
+)
+
+// trialConfig goes into an image that is given no configuration.
+const trialConfig = "auth = \"none\"\nmax_spinners = 2\n"
+
+type imageBuildCommand struct {
+	Output  string `short:"o" required:"" placeholder:"FILE" help:"The disk image to write."`
+	Config  string `placeholder:"FILE" help:"The node's configuration (default: DHCP, no keys, at most two spinning threads)."`
+	Cmdline string `placeholder:"TEXT" help:"More kernel parameters, such as those that \"plan\" prints to isolate CPUs."`
+	Init    string `placeholder:"FILE" help:"A static amd64 executable to boot instead of this program."`
+}
+
+func (*imageBuildCommand) Help() string {
+	return example(`image build -o node.img --cmdline "isolcpus=managed_irq,domain,2,3 nohz_full=2,3"`)
+}
+
+func (c *imageBuildCommand) Run(env *environment) error {
+	config, _, err := readConfig(c.Config, appliance.ParseImageConfig)
+	if err != nil {
+		return err
+	}
+	if c.Config == "" {
+		config = []byte(trialConfig)
+		fmt.Fprintln(os.Stderr, `Without --config the image has auth = "none": anyone who can reach it can use it.`)
+	}
+	err = image.Build(env.ctx, image.BuildOptions{
+		Output: c.Output, Init: c.Init, Config: config, Cmdline: c.Cmdline,
+		Progress: func(step string) { fmt.Fprintln(os.Stderr, step) },
+	})
+	if err == nil {
+		fmt.Printf("Wrote %s\n", c.Output)
+	}
+	return err
+}
+
+type imageRunCommand struct {
+	Image  string  `arg:"" help:"An image from \"image build\". The guest keeps its journal in it."`
+	Listen address `default:"${listen}" placeholder:"ADDR" help:"Leads to the guest's default request port (default: ${listen})."`
+	Feed   address `default:"${feed}" placeholder:"ADDR" help:"Leads to the guest's default feed port (default: ${feed})."`
+	Admin  address `default:"${admin}" placeholder:"ADDR" help:"Leads to the guest's default admin port (default: ${admin})."`
+	Cores  int     `default:"4" help:"The guest's cores."`
+	Memory int     `default:"2048" help:"The guest's memory, in MiB."`
+}
+
+func (*imageRunCommand) Help() string { return example("image run node.img") }
+
+func (c *imageRunCommand) Run(env *environment) error {
+	forwards := []image.Forward{
+		{Protocol: "udp", Host: c.Listen.AddrPort, GuestPort: appliance.DefaultListenPort},
+		{Protocol: "udp", Host: c.Feed.AddrPort, GuestPort: appliance.DefaultFeedPort},
+		{Protocol: "tcp", Host: c.Admin.AddrPort, GuestPort: appliance.DefaultAdminPort},
+	}
+	for _, f := range forwards {
+		if !f.Host.Addr().IsLoopback() {
+			return fmt.Errorf("%v is not on loopback, and the guest has no keys: forward from 127.0.0.1", f.Host)
+		}
+	}
+	fmt.Fprintf(os.Stderr, "Booting, with requests on %v, the feed on %v and status on %v. Ctrl-C pulls the plug.\n", c.Listen, c.Feed, c.Admin)
+	return image.Run(env.ctx, image.RunOptions{Image: c.Image, Forwards: forwards, CPUs: c.Cores, MemoryMiB: c.Memory, Console: os.Stdout})
+}

@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"time"
+
+	"github.com/spindle/spindle/internal/load"
+	"github.com/spindle/spindle/internal/orders"
+	"github.com/spindle/spindle/netpath/client"
+)
+
+const (
+	maxCount         = 1 << 40
+	minRate, maxRate = 0.001, 100_000_000
+)
+
+// flowFlags choose the orders to send.
+type flowFlags struct {
+	Orders string `xor:"flow" placeholder:"FILE" help:"An order file: CSV with the header action,id,instrument,side,price,quantity."`
+	Count  *int   `xor:"flow" placeholder:"N" help:"Generate this many orders instead (default: 500000)."`
+	Seed   uint64 `default:"1" help:"The seed of generated orders."`
+}
+
+func (f *flowFlags) flow() (orders.Flow, error) {
+	switch {
+	case f.Orders != "":
+		return orders.File(f.Orders)
+	case f.Count == nil:
+		return orders.Generated(f.Seed, 500_000), nil
+	case *f.Count < 1 || *f.Count > maxCount:
+		return orders.Flow{}, fmt.Errorf("--count %d: use from 1 to %d", *f.Count, maxCount)
+	}
+	return orders.Generated(f.Seed, *f.Count), nil
+}
+
+type loadCommand struct {
+	To []address `default:"${listen}" placeholder:"ADDR" help:"The node's request port; several are tried in turn (default: ${listen})."`
+	flowFlags
+	Rate    float64       `placeholder:"R" help:"Orders a second (default: as fast as the window allows)."`
+	Window  int           `default:"${window}" help:"The most orders in flight."`
+	Trades  string        `placeholder:"FILE" help:"Write the orders' trades here, as read from the feed."`
+	Feed    address       `placeholder:"ADDR" help:"Read the feed here, if a port forward hides the one that the node names."`
+	Client  uint32        `default:"1" help:"The client that owns the orders."`
+	Timeout time.Duration `default:"30s" help:"Give up after this long without progress."`
+	jsonFlag
+}
+
+func (*loadCommand) Help() string {
+	return example("load --to 127.0.0.1:7400 --orders orders.csv --trades trades.csv")
+}
+
+func (c *loadCommand) Validate() error {
+	switch {
+	case c.Window < 1 || c.Window > client.MaxWindow:
+		return fmt.Errorf("--window %d: use from 1 to %d", c.Window, client.MaxWindow)
+	case math.IsNaN(c.Rate) || c.Rate != 0 && c.Rate < minRate || c.Rate > maxRate:
+		return fmt.Errorf("--rate %v: use from %v to %d, or leave it out for no limit", c.Rate, minRate, maxRate)
+	case c.Client == 0:
+		return errors.New("--client 0: ids start at 1")
+	case c.Timeout <= 0:
+		return fmt.Errorf("--timeout %v: give a positive time, such as 30s", c.Timeout)
+	case sameFile(c.Orders, c.Trades):
+		return errors.New("--trades would overwrite the order file: name another")
+	}
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	first, err1 := os.Stat(a)
+	second, err2 := os.Stat(b)
+	return err1 == nil && err2 == nil && os.SameFile(first, second)
+}
+
+func (c *loadCommand) Run(env *environment) error {
+	flow, err := c.flow()
+	if err != nil {
+		return err
+	}
+	shown := newProgress(flow.Count, time.Second)
+	options := c.options()
+	options.Progress = shown.show
+	if c.Trades != "" {
+		trades, err := openTrades(c.Trades)
+		if err != nil {
+			return err
+		}
+		defer trades.Close()
+		options.Trades = trades
+	}
+	var result load.Result
+	err = flow.Each(func(s orders.Source) (err error) {
+		result, err = load.Run(env.ctx, s, options)
+		return err
+	})
+	shown.clear()
+	if err != nil && result.Sent > 0 {
+		return fmt.Errorf("stopped with %d of %d orders acknowledged and %d in flight: %w",
+			result.Acknowledged, flow.Count, result.Sent-result.Acknowledged, err)
+	}
+	if err != nil {
+		return err
+	}
+	return report(c.jsonFlag, result, describeLoad)
+}
+
+func (c *loadCommand) options() load.Options {
+	o := load.Options{Session: client.Options{Client: c.Client, Window: c.Window, Timeout: c.Timeout}, Rate: c.Rate, Feed: c.Feed.AddrPort}
+	for _, to := range c.To {
+		o.Session.Addrs = append(o.Session.Addrs, to.AddrPort)
+	}
+	return o
+}
+
+// tradesFile keeps what a file held until there is something to replace it with, so that a load
+// that reaches no node destroys nothing.
+type tradesFile struct {
+	*os.File
+	emptied bool
+}
+
+func openTrades(path string) (*tradesFile, error) {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
+	if err != nil {
+		return nil, fmt.Errorf("--trades: %w", err)
+	}
+	info, err := file.Stat()
+	return &tradesFile{File: file, emptied: err == nil && !info.Mode().IsRegular()}, nil
+}
+
+func (f *tradesFile) Write(b []byte) (int, error) {
+	if !f.emptied {
+		f.emptied = true
+		if err := f.Truncate(0); err != nil {
+			return 0, err
+		}
+	}
+	return f.File.Write(b)
+}
+
+func describeLoad(w io.Writer, r load.Result) {
+	fmt.Fprintf(w, "acknowledged\t%s of %s orders (%s rejected, %s trades)\n",
+		number(r.Acknowledged), number(r.Sent), number(r.Rejected), number(r.Trades))
+	describeSpeed(w, r)
+}
+
+func describeSpeed(w io.Writer, r load.Result) {
+	fmt.Fprintf(w, "rate\t%s orders a second, over %.2f s\n", number(r.PerSecond), r.Seconds)
+	fmt.Fprintf(w, "latency\tp50 %s µs, p99 %s µs\n", number(r.P50Us), number(r.P99Us))
+}
