@@ -190,4 +190,3 @@ func (w *Waiter) Close() error {
 	}
 	return w.bell.close()
 }
-
