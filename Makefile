@@ -1,0 +1,35 @@
+LINT_VERSION := 2.12.2
+LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spindle/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
+FUZZ_TIME ?= 30s
+
+.PHONY: build test tools lint soak fuzz
+
+build:
+	CGO_ENABLED=0 go build -o bin/spindle ./cmd/spindle
+
+# Packages run one at a time, because some tests need a CPU to themselves.
+test: tools lint
+	go test -p 1 -count 1 -skip '^TestRoot' ./...
+	CGO_ENABLED=1 go test -p 1 -count 1 -race -short -skip '^TestRoot' ./...
+	scripts/test-as-root
+
+tools: $(LINT)
+	scripts/install-packages
+
+$(LINT):
+	scripts/install-linter $(LINT_VERSION) $(LINT)
+
+lint: $(LINT)
+	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "Run gofmt -w on: $$unformatted"; exit 1; }
+	go mod tidy -diff
+	go vet ./...
+	$(LINT) run ./...
+	CGO_ENABLED=0 GOARCH=arm64 go build ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./ring ./busyspin ./affinity ./appliance/service ./appliance/exchange ./netpath/client
+
+soak: fuzz
+	SPINDLE_CRASH_POINTS=100000 go test -count 1 -timeout 1h ./journal -skip '^TestRoot'
+	SPINDLE_SPIN_TIME=60s go test -count 1 -v ./busyspin -run NeverParked
+
+fuzz:
+	scripts/fuzz $(FUZZ_TIME)
