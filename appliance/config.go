@@ -10,6 +10,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/spindle/spindle/affinity"
+	"github.com/spindle/spindle/busyspin"
 	"github.com/spindle/spindle/image"
 )
 
@@ -35,13 +36,21 @@ type Config struct {
 	FeedNetworks []netip.Prefix `toml:"feed_networks"`
 	PacketPath   PacketPath     `toml:"packet_path"`
 
-	CPUs        affinity.CPUSet   `toml:"cpus"`
-	MaxSpinners uint16            `toml:"max_spinners"`
-	Threads     []affinity.Thread `toml:"threads"`
-	NoGuard     bool              `toml:"no_guard"`
+	CPUs        affinity.CPUSet `toml:"cpus"`
+	MaxSpinners uint16          `toml:"max_spinners"`
+	Threads     []Thread        `toml:"threads"`
+	NoGuard     bool            `toml:"no_guard"`
 
 	// Network is used only by a booted image.
 	Network image.Network `toml:"network"`
+}
+
+// Thread places stages by hand.
+type Thread struct {
+	Stages []string `toml:"stages"`
+	// CPU is where it is pinned. Nil leaves it on the housekeeping CPUs.
+	CPU  *uint16           `toml:"cpu"`
+	Wait busyspin.Strategy `toml:"wait"`
 }
 
 // Auth says who may use a node. The zero value serves loopback alone.

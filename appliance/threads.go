@@ -19,11 +19,19 @@ const heartbeatNap = 250 * time.Millisecond
 
 // PlanRequest returns what a node with this configuration asks of the planner.
 func PlanRequest(c Config) affinity.Request {
-	return affinity.Request{
+	r := affinity.Request{
 		Stages:   slices.Clone(pipeline.Stages),
 		Priority: []string{pipeline.Logic, pipeline.Receive, pipeline.Send},
-		Granted:  c.CPUs, MaxSpinners: int(c.MaxSpinners), Threads: c.Threads,
+		Granted:  c.CPUs, MaxSpinners: int(c.MaxSpinners),
 	}
+	for _, t := range c.Threads {
+		thread := affinity.Thread{Stages: t.Stages, CPU: affinity.Unpinned, Wait: t.Wait}
+		if t.CPU != nil {
+			thread.CPU = int(*t.CPU)
+		}
+		r.Threads = append(r.Threads, thread)
+	}
+	return r
 }
 
 // threads runs the stages where the plan puts them.

@@ -20,10 +20,12 @@ const (
 // New returns an exchange without orders.
 func New() service.Service {
 	const expectedOrders, expectedBooks = 1 << 15, 1 << 8
-	return &exchange{
+	e := &exchange{
 		orders: newPool[order](expectedOrders), byID: newIndex(expectedOrders),
 		books: newPool[book](expectedBooks), byName: newIndex(expectedBooks),
 	}
+	e.rungs.grow(expectedOrders / rungSize)
+	return e
 }
 
 type exchange struct {

@@ -18,15 +18,29 @@ type rung []level
 // come and go, is last. Cutting it into rungs keeps an insertion far from the best cheap too.
 type ladder struct{ rungs []rung }
 
-type spareRungs []rung
+// expectedRungs is the room that a ladder starts with.
+const expectedRungs = 32
+
+// spareRungs are the rungs that no ladder uses. Their number doubles when they run out.
+type spareRungs struct {
+	free []rung
+	made int
+}
+
+func (s *spareRungs) grow(count int) {
+	s.made += count
+	s.free = slices.Grow(s.free, s.made)
+	for levels := range slices.Chunk(make(rung, count*rungSize), rungSize) {
+		s.free = append(s.free, levels[:0])
+	}
+}
 
 func (s *spareRungs) take() rung {
-	last := len(*s) - 1
-	if last < 0 {
-		return make(rung, 0, rungSize)
+	if len(s.free) == 0 {
+		s.grow(s.made)
 	}
-	r := (*s)[last]
-	*s = (*s)[:last]
+	r := s.free[len(s.free)-1]
+	s.free = s.free[:len(s.free)-1]
 	return r
 }
 
@@ -59,7 +73,7 @@ func (l *ladder) search(rank int64) (r, i int) {
 // until the ladder changes.
 func (l *ladder) level(rank int64, spare *spareRungs) *level {
 	if l.empty() {
-		l.rungs = append(l.rungs, append(spare.take(), level{rank: rank}))
+		l.rungs = append(slices.Grow(l.rungs, expectedRungs), append(spare.take(), level{rank: rank}))
 		return l.best()
 	}
 	r, i := l.search(rank)
@@ -79,7 +93,7 @@ func (l *ladder) level(rank int64, spare *spareRungs) *level {
 func (l *ladder) remove(rank int64, spare *spareRungs) {
 	r, i := l.search(rank)
 	if l.rungs[r] = slices.Delete(l.rungs[r], i, i+1); len(l.rungs[r]) == 0 {
-		*spare = append(*spare, l.rungs[r])
+		spare.free = append(spare.free, l.rungs[r])
 		l.rungs = slices.Delete(l.rungs, r, r+1)
 	}
 }

@@ -63,7 +63,7 @@ func (s *socket) read() []byte {
 		s.lastErr = nil
 		return s.inbox[:n]
 	}
-	if err != unix.EAGAIN && err != unix.EINTR { //nolint:errorlint // System calls return bare numbers.
+	if err != unix.EAGAIN && err != unix.EINTR {
 		s.lastErr = err
 	}
 	return nil

@@ -16,6 +16,8 @@ import (
 const (
 	// heldEvents is how far past a gap a subscriber keeps the events that arrive.
 	heldEvents = 1 << 14
+	// heldSize is the room that each starts with, in bytes. It grows with its largest event.
+	heldSize = 96
 	// requestBurst is how many retransmit requests it has outstanding.
 	requestBurst = 32
 	renewEvery   = mold.Lease / 5
@@ -70,6 +72,10 @@ func Subscribe(o FeedOptions) (*Subscriber, error) {
 	s := &Subscriber{
 		socket: socket, timeout: cmp.Or(o.Timeout, defaultTimeout), session: mold.AnySession,
 		next: max(o.From, 1), held: make([]heldEvent, heldEvents), perPacket: 1,
+	}
+	arena := make([]byte, heldEvents*heldSize)
+	for i := range s.held {
+		s.held[i].message = arena[i*heldSize:][:0:heldSize]
 	}
 	if o.Lineage != 0 {
 		s.session = mold.SessionOf(o.Lineage)

@@ -1,0 +1,316 @@
+package appliance_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net/netip"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/appliance/exchange"
+	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/internal/load"
+	"github.com/spindle/spindle/internal/orders"
+	"github.com/spindle/spindle/internal/testenv"
+	"github.com/spindle/spindle/netpath/client"
+	"github.com/spindle/spindle/netpath/wire"
+)
+
+// tally adds up numbers, and emits as many events as it is asked to.
+type tally struct {
+	sum    int64
+	counts service.Topic[count]
+	events int64
+}
+
+type add struct{ N, Events int64 }
+type sum struct{ Sum int64 }
+type count struct{ N int64 }
+
+func (add) TypeID() uint16   { return 1 }
+func (sum) TypeID() uint16   { return 2 }
+func (count) TypeID() uint16 { return 3 }
+
+var errNegative = &service.Rejection{Code: 7, Reason: "negative"}
+
+func (*tally) Name() string             { return "tally" }
+func (*tally) Snapshot(io.Writer) error { return nil }
+func (*tally) Restore(io.Reader) error  { return nil }
+
+func (s *tally) Register(r *service.Registry) {
+	s.counts = service.Publish[count](r)
+	service.Handle(r, func(c *service.Context, a *add) (sum, error) {
+		if a.N < 0 {
+			return sum{}, errNegative
+		}
+		for range a.Events {
+			s.events++
+			s.counts.Emit(c, count{s.events})
+		}
+		s.sum += a.N
+		return sum{s.sum}, nil
+	})
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func onFreePorts(t testing.TB) appliance.Config {
+	free := netip.MustParseAddrPort("127.0.0.1:0")
+	return appliance.Config{Data: t.TempDir(), Listen: free, Feed: free, Admin: free}
+}
+
+func apart(c appliance.Config) appliance.Config {
+	for _, stage := range appliance.PlanRequest(c).Stages {
+		c.Threads = append(c.Threads, appliance.Thread{Stages: []string{stage}})
+	}
+	return c
+}
+
+func start(t testing.TB, c appliance.Config, s service.Service) *appliance.Node {
+	t.Helper()
+	n, err := appliance.Start(c, s)
+	must(t, err)
+	t.Cleanup(func() { must(t, n.Stop()) })
+	return n
+}
+
+func dial(t testing.TB, addr netip.AddrPort, window int) *client.Session {
+	t.Helper()
+	s, err := client.Dial(t.Context(), client.Options{Addrs: []netip.AddrPort{addr}, Window: window})
+	must(t, err)
+	t.Cleanup(func() { must(t, s.Close()) })
+	return s
+}
+
+func subscribe(t testing.TB, o client.FeedOptions) *client.Subscriber {
+	t.Helper()
+	s, err := client.Subscribe(o)
+	must(t, err)
+	t.Cleanup(func() { must(t, s.Close()) })
+	return s
+}
+
+func expectCounts(t *testing.T, feed *client.Subscriber, to int64) {
+	t.Helper()
+	for n := int64(1); n <= to; n++ {
+		event, err := feed.Next(t.Context())
+		must(t, err)
+		if got, err := client.Decode[count](event.Payload); err != nil || got.N != n || event.Number != uint64(n) {
+			t.Fatalf("event %d is number %d and holds %d (%v)", n, event.Number, got.N, err)
+		}
+	}
+}
+
+// unreliable loses, doubles and reorders a tenth each of the datagrams, both ways.
+func unreliable(seed uint64) testenv.Tamper {
+	random, late := rand.New(rand.NewPCG(seed, 0)), map[bool][][]byte{}
+	return func(direction bool, datagram []byte) (out [][]byte) {
+		switch random.IntN(10) {
+		case 0:
+		case 1:
+			out = [][]byte{datagram, datagram}
+		case 2:
+			late[direction] = append(late[direction], datagram)
+		default:
+			out, late[direction] = append([][]byte{datagram}, late[direction]...), nil
+		}
+		return out
+	}
+}
+
+func TestEachRequestIsAppliedOnceOverABadNetwork(t *testing.T) {
+	const requests = 10_000
+	n := start(t, onFreePorts(t), new(tally))
+	session := dial(t, testenv.Relay(t, n.Status().Listen, unreliable(1)), 500)
+	options := session.Feed()
+	options.Addr = testenv.Relay(t, options.Addr, unreliable(2))
+
+	for sent, answered := int64(0), int64(0); answered < requests; {
+		for ; sent < requests && session.InFlight() < 500; sent++ {
+			_, err := client.Send(session, add{N: sent + 1, Events: 1})
+			must(t, err)
+		}
+		_, err := session.Poll(t.Context(), time.Minute, func(r *client.Reply) {
+			answered++
+			got, err := client.Decode[sum](r.Payload)
+			if err != nil || got.Sum != answered*(answered+1)/2 || r.FirstEvent != uint64(answered) || r.Events != 1 {
+				t.Fatalf("reply %d: %+v holds %+v (%v)", answered, r, got, err)
+			}
+		})
+		must(t, err)
+	}
+	expectCounts(t, subscribe(t, options), requests)
+	const ownInputs = 3 // The epoch, the limits and the session.
+	if s := n.Status(); s.Committed != requests+ownInputs || s.Repeats == 0 || s.Refused == 0 {
+		t.Errorf("counts: %+v", s.Counts)
+	}
+}
+
+func TestOneInputMayEmitMoreThanTheOutputRingHolds(t *testing.T) {
+	const events = 200_000 // About three times the ring.
+	for name, c := range map[string]appliance.Config{"fused": onFreePorts(t), "apart": apart(onFreePorts(t))} {
+		t.Run(name, func(t *testing.T) {
+			session := dial(t, start(t, c, new(tally)).Status().Listen, 1)
+			_, err := client.Call[sum](t.Context(), session, add{Events: events})
+			must(t, err)
+			expectCounts(t, subscribe(t, session.Feed()), events)
+		})
+	}
+}
+
+type otherAdd struct{ N int64 }
+type stranger struct{}
+
+func (otherAdd) TypeID() uint16 { return 1 }
+func (stranger) TypeID() uint16 { return 99 }
+
+func TestRejectionsLeaveTheSessionUsable(t *testing.T) {
+	c := onFreePorts(t)
+	session := dial(t, start(t, c, new(tally)).Status().Listen, 1)
+	code := func(_ sum, err error) uint16 {
+		rejected, ok := errors.AsType[*client.RejectedError](err)
+		if !ok || rejected.Reason == "" {
+			t.Fatalf("not a rejection: %v", err)
+		}
+		return rejected.Code
+	}
+	ctx := t.Context()
+	got := [...]uint16{
+		code(client.Call[sum](ctx, session, add{N: -1})),
+		code(client.Call[sum](ctx, session, otherAdd{1})),
+		code(client.Call[sum](ctx, session, stranger{})),
+	}
+	if want := [...]uint16{errNegative.Code, wire.CodeMalformed, wire.CodeUnknownType}; got != want {
+		t.Errorf("codes %x, want %x", got, want)
+	}
+	if reply, err := client.Call[sum](ctx, session, add{N: 5}); err != nil || reply.Sum != 5 {
+		t.Errorf("afterwards: %+v, %v", reply, err)
+	}
+	if d, err := appliance.Replay(ctx, c.Data, new(tally)); err != nil || d.Requests != 4 {
+		t.Errorf("replay: %+v, %v", d, err)
+	}
+}
+
+func TestReplacedDataEndsSessionsAndSubscriptions(t *testing.T) {
+	c := onFreePorts(t)
+	first, err := appliance.Start(c, new(tally))
+	must(t, err)
+	c.Listen, c.Feed = first.Status().Listen, first.Status().Feed
+	session := dial(t, c.Listen, 1)
+	must(t, first.Stop())
+
+	if _, err := appliance.Start(c, exchange.New()); err == nil || !strings.Contains(err.Error(), `belongs to service "tally"`) {
+		t.Errorf("another service on the same journal: %v", err)
+	}
+	c.Data = t.TempDir()
+	start(t, c, new(tally))
+	dial(t, c.Listen, 1) // It gets the same id as the first did.
+	if _, err := client.Call[sum](t.Context(), session, add{N: 1}); !errors.Is(err, client.ErrOutcomeUnknown) {
+		t.Errorf("a session of other data: %v", err)
+	}
+	if _, err := subscribe(t, session.Feed()).Next(t.Context()); err == nil || !strings.Contains(err.Error(), "replaced") {
+		t.Errorf("a feed of other data: %v", err)
+	}
+}
+
+func TestClientMovesOnFromASilentAddress(t *testing.T) {
+	listen := start(t, onFreePorts(t), new(tally)).Status().Listen
+	silent := testenv.Relay(t, listen, func(bool, []byte) [][]byte { return nil })
+	session, err := client.Dial(t.Context(), client.Options{Addrs: []netip.AddrPort{silent, listen}})
+	must(t, err)
+	must(t, session.Close())
+
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := client.Dial(ctx, client.Options{Addrs: []netip.AddrPort{silent}}); !errors.Is(err, context.Canceled) {
+		t.Errorf("with an ended context: %v", err)
+	}
+}
+
+func TestAnOrderAllocatesNothing(t *testing.T) {
+	t.Run("fused", func(t *testing.T) { checkNoAllocation(t, start(t, onFreePorts(t), exchange.New()), nil) })
+	t.Run("apart", func(t *testing.T) { checkNoAllocation(t, start(t, apart(onFreePorts(t)), exchange.New()), nil) })
+}
+
+func TestRootAnOrderAllocatesNothingOverXDP(t *testing.T) {
+	inside, outside := testenv.VethPair(t)
+	c, free := onFreePorts(t), netip.AddrPortFrom(inside.Addr, 0)
+	c.Listen, c.Feed, c.Auth, c.PacketPath = free, free, appliance.AuthNone, appliance.XDP
+	var n *appliance.Node
+	inside.Do(func() { n = start(t, c, exchange.New()) })
+	if path := n.Status().PacketPath; path != "xdp-copy" {
+		t.Fatalf("packet path %s", path)
+	}
+	checkNoAllocation(t, n, outside.Do)
+}
+
+// checkNoAllocation counts for the whole process: the client, every stage, the disk writer, the
+// feed and its subscriber.
+func checkNoAllocation(t *testing.T, n *appliance.Node, inClientNamespace func(func())) {
+	const perRound, rounds = 100_000, 6 // The first warms the node up.
+	var trader trader
+	connect := func() { trader.connect(t, n.Status().Listen) }
+	if inClientNamespace == nil {
+		connect()
+	} else {
+		inClientNamespace(connect)
+	}
+	// The runtime allocates when it starts a thread, which no order causes but any round may meet.
+	var counts []uint64
+	must(t, orders.Generated(1, rounds*perRound).Each(func(source orders.Source) error {
+		for len(counts) < rounds && !slices.Contains(counts, 0) {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			trader.trade(t, source, perRound)
+			runtime.ReadMemStats(&after)
+			counts = append(counts, after.Mallocs-before.Mallocs)
+		}
+		return nil
+	}))
+	t.Logf("allocations in each round of %d orders: %v", perRound, counts)
+	if !slices.Contains(counts, 0) || trader.trades == 0 {
+		t.Errorf("no round was free of allocations, or none of the orders traded (%d)", trader.trades)
+	}
+}
+
+type trader struct {
+	session      *client.Session
+	feed         *client.Subscriber
+	order        orders.Order
+	trades, seen int
+}
+
+func (tr *trader) connect(t *testing.T, addr netip.AddrPort) {
+	tr.session = dial(t, addr, load.DefaultWindow)
+	tr.feed = subscribe(t, tr.session.Feed())
+}
+
+func (tr *trader) trade(t *testing.T, source orders.Source, count int) {
+	var err error
+	for ctx := t.Context(); err == nil && (count > 0 || tr.session.InFlight() > 0); {
+		for ; err == nil && count > 0 && tr.session.InFlight() < load.DefaultWindow; count-- {
+			tr.order, _ = source.Next()
+			err = load.Send(tr.session, &tr.order)
+		}
+		if err == nil {
+			_, err = tr.session.Poll(ctx, time.Minute, func(r *client.Reply) { tr.trades += r.Events })
+		}
+		for ; err == nil && tr.seen < tr.trades; tr.seen++ {
+			_, err = tr.feed.Next(ctx)
+		}
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/spindle/spindle/affinity"
+	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/busyspin"
+	"github.com/spindle/spindle/internal/testenv"
+)
+
+func TestTradesInTheBootedImage(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Tool(t, "qemu-system-x86_64")
+	disk := filepath.Join(t.TempDir(), "node.img")
+	here.run(t, "image", "build", "-o", disk, "--cmdline", "isolcpus=managed_irq,domain,2,3 nohz_full=2,3")
+
+	var before appliance.Status
+	t.Run("first boot", func(t *testing.T) {
+		g := boot(t, disk)
+		eachFlow(t, func(t *testing.T, f flow) {
+			here.trade(t, f, "--to", g.listen.String(), "--feed", g.feed.String(), "--timeout", "2m")
+		})
+		before = here.status(t, g.admin)
+		if before.PacketPath != "xdp-copy" || !before.DirectIO {
+			t.Errorf("packet path %s, direct I/O %v: %q", before.PacketPath, before.DirectIO, before.Missing)
+		}
+		checkIsolated(t, before.Threads)
+	})
+	t.Run("after a pulled plug", func(t *testing.T) {
+		if after := here.status(t, boot(t, disk).admin); after.Committed < before.Committed || after.Events != before.Events {
+			t.Errorf("the guest had %+v, and came back with %+v", before.Counts, after.Counts)
+		}
+	})
+}
+
+func checkIsolated(t *testing.T, threads []appliance.ThreadStatus) {
+	var stages []string
+	for _, thread := range threads {
+		if thread.Stages[0] == "writer" {
+			if thread.Allowed != affinity.NewCPUSet(0, 1) {
+				t.Errorf("the writer may run on %v", thread.Allowed)
+			}
+			continue
+		}
+		stages = append(stages, thread.Stages...)
+		if thread.CPU < 2 || thread.Allowed != affinity.NewCPUSet(thread.CPU) || !thread.Isolated || thread.Wait != busyspin.Spin {
+			t.Errorf("not spinning alone on an isolated CPU: %+v", thread)
+		}
+	}
+	if slices.Sort(stages); !slices.Equal(stages, []string{"journal", "logic", "receive", "send"}) {
+		t.Errorf("stages: %v", stages)
+	}
+}
+
+type guest struct{ listen, feed, admin netip.AddrPort }
+
+// boot returns once the guest serves, and pulls its plug when the test ends.
+func boot(t *testing.T, disk string) guest {
+	g := freePorts(t)
+	qemu := here.start(t, "image", "run", disk, "--listen", g.listen.String(), "--feed", g.feed.String(), "--admin", g.admin.String())
+	running, exited := context.WithCancelCause(context.Background())
+	go func() { exited(errors.Join(errors.New("image run ended"), qemu.Wait())) }()
+	t.Cleanup(func() {
+		<-running.Done()
+		if t.Failed() {
+			t.Logf("console:\n%s%s", &qemu.stdout, &qemu.stderr)
+		}
+	})
+	ctx, cancel := context.WithTimeout(running, 4*time.Minute)
+	defer cancel()
+	for poll := time.Tick(100 * time.Millisecond); ; <-poll {
+		if _, err := appliance.FetchStatus(ctx, g.admin); err == nil {
+			return g
+		}
+		must(t, context.Cause(ctx))
+	}
+}
+
+func freePorts(t *testing.T) guest {
+	udp := func() *net.UDPConn {
+		conn, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		must(t, err)
+		return conn
+	}
+	listen, feed := udp(), udp()
+	admin, err := net.Listen("tcp4", "127.0.0.1:0")
+	must(t, err)
+	must(t, errors.Join(listen.Close(), feed.Close(), admin.Close()))
+	parse := func(a net.Addr) netip.AddrPort { return netip.MustParseAddrPort(a.String()) }
+	return guest{parse(listen.LocalAddr()), parse(feed.LocalAddr()), parse(admin.Addr())}
+}
