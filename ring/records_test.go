@@ -174,7 +174,7 @@ func TestStressAReaderNeverSeesATornRecord(t *testing.T) {
 			case record == nil:
 				runtime.Gosched()
 			case !isPattern(record):
-				t.Fatalf("torn: tag %d with %x", record.Tag, record.Payload())
+				t.Fatalf("torn: tag %d in %d slots", record.Tag, record.Slots())
 			default:
 				read++
 			}
