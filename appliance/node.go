@@ -36,14 +36,14 @@ type Node struct {
 	undo  []func() error
 }
 
-// Start recovers a new instance of a service from its journal, and serves it. If any stage is
-// pinned, the process's other threads are moved off its CPU for good.
-func Start(c Config, s service.Service) (*Node, error) {
+// Start recovers a new instance of a service from its journal, and serves it. ctx bounds the
+// recovery alone. If any stage is pinned, the process's other threads leave its CPU for good.
+func Start(ctx context.Context, c Config, s service.Service) (*Node, error) {
 	n := &Node{config: c.withDefaults(loopback), service: s.Name()}
 	n.alive, n.fail = context.WithCancelCause(context.Background())
 	steps := []func() error{
 		n.config.checkExposure, n.openPath, n.openAdmin, n.planThreads,
-		func() error { return n.recover(s) },
+		func() error { return n.recover(ctx, s) },
 		n.startStages,
 	}
 	for _, step := range steps {
@@ -77,9 +77,9 @@ func (n *Node) planThreads() (err error) {
 	return err
 }
 
-func (n *Node) recover(s service.Service) (err error) {
+func (n *Node) recover(ctx context.Context, s service.Service) (err error) {
 	options := journal.Options{RequireDirect: n.config.RequireDirectIO}
-	if n.state, err = pipeline.Recover(n.config.Data, options, s, wallClock()); err == nil {
+	if n.state, err = pipeline.Recover(ctx, n.config.Data, options, s, wallClock()); err == nil {
 		n.undo = append(n.undo, n.state.Log.Close)
 	}
 	return err

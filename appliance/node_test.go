@@ -79,7 +79,7 @@ func apart(c appliance.Config) appliance.Config {
 
 func start(t testing.TB, c appliance.Config, s service.Service) *appliance.Node {
 	t.Helper()
-	n, err := appliance.Start(c, s)
+	n, err := appliance.Start(t.Context(), c, s)
 	must(t, err)
 	t.Cleanup(func() { must(t, n.Stop()) })
 	return n
@@ -95,7 +95,7 @@ func dial(t testing.TB, addr netip.AddrPort, window int) *client.Session {
 
 func subscribe(t testing.TB, o client.FeedOptions) *client.Subscriber {
 	t.Helper()
-	s, err := client.Subscribe(o)
+	s, err := client.Subscribe(t.Context(), o)
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
 	return s
@@ -169,6 +169,64 @@ func TestOneInputMayEmitMoreThanTheOutputRingHolds(t *testing.T) {
 	}
 }
 
+func TestAnEventThatIsNoLongerRetainedIsAnError(t *testing.T) {
+	session := dial(t, start(t, onFreePorts(t), new(tally)).Status().Listen, 1)
+	_, err := client.Call[sum](t.Context(), session, add{Events: 1<<20 + 1})
+	must(t, err)
+	if _, err := subscribe(t, session.Feed()).Next(t.Context()); !errors.Is(err, client.ErrTooOld) {
+		t.Error(err)
+	}
+}
+
+func TestStopAnswersWhatItHasTaken(t *testing.T) {
+	const requests = 1000
+	c := apart(onFreePorts(t))
+	n, err := appliance.Start(t.Context(), c, new(tally))
+	must(t, err)
+	session, answered := dial(t, n.Status().Listen, requests), 0
+	for range requests {
+		_, err := client.Send(session, add{Events: 2000}) // Slow enough to be in flight at the stop.
+		must(t, err)
+	}
+	poll := func(wait time.Duration) int {
+		count, err := session.Poll(t.Context(), wait, func(*client.Reply) { answered++ })
+		must(t, err)
+		return count
+	}
+	for n.Status().Committed < requests {
+		poll(0)
+	}
+	must(t, n.Stop())
+	for more := true; more; {
+		more = poll(0) > 0
+	}
+	if d, err := appliance.Replay(t.Context(), c.Data, new(tally)); err != nil || d.Requests != uint64(answered) {
+		t.Errorf("%d of %d journaled requests were answered: %v", answered, d.Requests, err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := appliance.Start(ctx, c, new(tally)); !errors.Is(err, context.Canceled) {
+		t.Errorf("an interrupted replay: %v", err)
+	}
+}
+
+func TestRootTheFeedAnswersOnlyItsNetworks(t *testing.T) {
+	inside, outside := testenv.VethPair(t)
+	c, free := onFreePorts(t), netip.AddrPortFrom(inside.Addr, 0)
+	c.Listen, c.Feed, c.Auth = free, free, appliance.AuthNone
+	c.FeedNetworks = []netip.Prefix{netip.MustParsePrefix("198.51.100.0/24")}
+	var n *appliance.Node
+	inside.Do(func() { n = start(t, c, new(tally)) })
+	outside.Do(func() {
+		for n.Status().FeedRefused == 0 {
+			_, err := client.Subscribe(t.Context(), client.FeedOptions{Addr: n.Status().Feed, Timeout: 50 * time.Millisecond})
+			if err == nil || !strings.Contains(err.Error(), "feed_networks") {
+				t.Fatal(err)
+			}
+		}
+	})
+}
+
 type otherAdd struct{ N int64 }
 type stranger struct{}
 
@@ -204,13 +262,13 @@ func TestRejectionsLeaveTheSessionUsable(t *testing.T) {
 
 func TestReplacedDataEndsSessionsAndSubscriptions(t *testing.T) {
 	c := onFreePorts(t)
-	first, err := appliance.Start(c, new(tally))
+	first, err := appliance.Start(t.Context(), c, new(tally))
 	must(t, err)
 	c.Listen, c.Feed = first.Status().Listen, first.Status().Feed
 	session := dial(t, c.Listen, 1)
 	must(t, first.Stop())
 
-	if _, err := appliance.Start(c, exchange.New()); err == nil || !strings.Contains(err.Error(), `belongs to service "tally"`) {
+	if _, err := appliance.Start(t.Context(), c, exchange.New()); err == nil || !strings.Contains(err.Error(), `belongs to service "tally"`) {
 		t.Errorf("another service on the same journal: %v", err)
 	}
 	c.Data = t.TempDir()
@@ -219,7 +277,7 @@ func TestReplacedDataEndsSessionsAndSubscriptions(t *testing.T) {
 	if _, err := client.Call[sum](t.Context(), session, add{N: 1}); !errors.Is(err, client.ErrOutcomeUnknown) {
 		t.Errorf("a session of other data: %v", err)
 	}
-	if _, err := subscribe(t, session.Feed()).Next(t.Context()); err == nil || !strings.Contains(err.Error(), "replaced") {
+	if _, err := client.Subscribe(t.Context(), session.Feed()); err == nil || !strings.Contains(err.Error(), "replaced") {
 		t.Errorf("a feed of other data: %v", err)
 	}
 }
@@ -258,7 +316,7 @@ func TestRootAnOrderAllocatesNothingOverXDP(t *testing.T) {
 // checkNoAllocation counts for the whole process: the client, every stage, the disk writer, the
 // feed and its subscriber.
 func checkNoAllocation(t *testing.T, n *appliance.Node, inClientNamespace func(func())) {
-	const perRound, rounds = 100_000, 6 // The first warms the node up.
+	const perRound, rounds = 100_000, 7 // The first warms the node up, and the rest cross segments.
 	var trader trader
 	connect := func() { trader.connect(t, n.Status().Listen) }
 	if inClientNamespace == nil {
@@ -266,10 +324,9 @@ func checkNoAllocation(t *testing.T, n *appliance.Node, inClientNamespace func(f
 	} else {
 		inClientNamespace(connect)
 	}
-	// The runtime allocates when it starts a thread, which no order causes but any round may meet.
 	var counts []uint64
 	must(t, orders.Generated(1, rounds*perRound).Each(func(source orders.Source) error {
-		for len(counts) < rounds && !slices.Contains(counts, 0) {
+		for range rounds {
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
 			trader.trade(t, source, perRound)
@@ -279,8 +336,11 @@ func checkNoAllocation(t *testing.T, n *appliance.Node, inClientNamespace func(f
 		return nil
 	}))
 	t.Logf("allocations in each round of %d orders: %v", perRound, counts)
-	if !slices.Contains(counts, 0) || trader.trades == 0 {
-		t.Errorf("no round was free of allocations, or none of the orders traded (%d)", trader.trades)
+	// No order causes them, but any round may meet the runtime's own few: it allocates to start a
+	// thread, and to park the goroutine that prepares segments on a processor with a cold cache.
+	const runtimeOwn = 40
+	if warm := counts[1:]; slices.Min(warm) > 0 || slices.Max(warm) > runtimeOwn || trader.trades == 0 {
+		t.Errorf("orders allocate, or none of them traded (%d)", trader.trades)
 	}
 }
 

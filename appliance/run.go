@@ -2,8 +2,10 @@ package appliance
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
+	"time"
 
 	"github.com/spindle/spindle/appliance/service"
 )
@@ -11,11 +13,14 @@ import (
 // Run serves until ctx ends or the node meets a fault. It takes the process over: see [Start],
 // and it collects garbage only when memory has grown.
 func Run(ctx context.Context, c Config, s service.Service, log *slog.Logger) error {
-	n, err := Start(c, s)
-	if err != nil {
+	slow := time.AfterFunc(time.Second, func() { log.Info("starting: a long journal takes a while to replay") })
+	n, err := Start(ctx, c, s)
+	if slow.Stop(); errors.Is(err, context.Canceled) {
+		return nil
+	} else if err != nil {
 		return err
 	}
-	collectRarely()
+	defer collectRarely()()
 	announce(n.Status(), log)
 	select {
 	case <-ctx.Done():

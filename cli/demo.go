@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/internal/demo"
@@ -26,7 +28,9 @@ func (c *demoCommand) Run(env *environment) error {
 		return fmt.Errorf("%d orders leave no time to kill the node halfway: give at least %d", flow.Count, demo.MinOrders)
 	}
 	narrator := narrator{newProgress(flow.Count, 0)}
-	result, err := demo.Run(env.ctx, flow, narrator)
+	ctx, stop := signal.NotifyContext(env.ctx, syscall.SIGHUP, syscall.SIGPIPE) // Clean up after these too.
+	defer stop()
+	result, err := demo.Run(ctx, flow, narrator)
 	narrator.clear()
 	if err != nil {
 		return err

@@ -44,12 +44,24 @@ func (a *address) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// readConfig returns a configuration file's text and meaning. An empty path gives the zero Config.
-func readConfig(path string, parse func([]byte) (appliance.Config, error)) (text []byte, c appliance.Config, err error) {
-	if path == "" {
+// path is a file's name. An empty one is refused instead of standing for the default, since it is
+// most likely a shell variable that was never set.
+type path string
+
+func (p *path) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		return errors.New("the name is empty: give one, or leave the flag out")
+	}
+	*p = path(text)
+	return nil
+}
+
+// readConfig returns a configuration file's text and meaning. An empty name gives the zero Config.
+func readConfig(name path, parse func([]byte) (appliance.Config, error)) (text []byte, c appliance.Config, err error) {
+	if name == "" {
 		return nil, c, nil
 	}
-	file, err := os.Open(path)
+	file, err := os.Open(string(name))
 	if err != nil {
 		return nil, c, fmt.Errorf("configuration: %w", err)
 	}
@@ -58,7 +70,7 @@ func readConfig(path string, parse func([]byte) (appliance.Config, error)) (text
 		return nil, c, fmt.Errorf("configuration: %w", err)
 	}
 	if c, err = parse(text); err != nil {
-		return nil, c, fmt.Errorf("%s: %w", path, err)
+		return nil, c, fmt.Errorf("%s: %w", name, err)
 	}
 	return text, c, nil
 }

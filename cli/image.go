@@ -12,10 +12,10 @@ import (
 const trialConfig = "auth = \"none\"\nmax_spinners = 2\n"
 
 type imageBuildCommand struct {
-	Output  string `short:"o" required:"" placeholder:"FILE" help:"The disk image to write."`
-	Config  string `placeholder:"FILE" help:"The node's configuration (default: DHCP, no keys, at most two spinning threads)."`
+	Output  path   `short:"o" required:"" placeholder:"FILE" help:"The disk image to write."`
+	Config  path   `placeholder:"FILE" help:"The node's configuration (default: DHCP, no keys, at most two spinning threads)."`
 	Cmdline string `placeholder:"TEXT" help:"More kernel parameters, such as those that \"plan\" prints to isolate CPUs."`
-	Init    string `placeholder:"FILE" help:"A static amd64 executable to boot instead of this program."`
+	Init    path   `placeholder:"FILE" help:"A static amd64 executable to boot instead of this program."`
 }
 
 func (*imageBuildCommand) Help() string {
@@ -32,7 +32,7 @@ func (c *imageBuildCommand) Run(env *environment) error {
 		fmt.Fprintln(os.Stderr, `Without --config the image has auth = "none": anyone who can reach it can use it.`)
 	}
 	err = image.Build(env.ctx, image.BuildOptions{
-		Output: c.Output, Init: c.Init, Config: config, Cmdline: c.Cmdline,
+		Output: string(c.Output), Init: string(c.Init), Config: config, Cmdline: c.Cmdline,
 		Progress: func(step string) { fmt.Fprintln(os.Stderr, step) },
 	})
 	if err == nil {

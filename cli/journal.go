@@ -8,14 +8,14 @@ import (
 )
 
 type replayCommand struct {
-	Dir string `arg:"" help:"A node's data directory."`
+	Dir path `arg:"" help:"A node's data directory."`
 	jsonFlag
 }
 
 func (*replayCommand) Help() string { return example("journal replay spindle-data") }
 
 func (c *replayCommand) Run(env *environment) error {
-	digests, err := appliance.Replay(env.ctx, c.Dir, env.newService())
+	digests, err := appliance.Replay(env.ctx, string(c.Dir), env.newService())
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ const (
 
 // flowFlags choose the orders to send.
 type flowFlags struct {
-	Orders string `xor:"flow" placeholder:"FILE" help:"An order file: CSV with the header action,id,instrument,side,price,quantity."`
+	Orders path   `xor:"flow" placeholder:"FILE" help:"An order file: CSV with the header action,id,instrument,side,price,quantity."`
 	Count  *int   `xor:"flow" placeholder:"N" help:"Generate this many orders instead (default: 500000)."`
 	Seed   uint64 `default:"1" help:"The seed of generated orders."`
 }
@@ -28,7 +28,7 @@ type flowFlags struct {
 func (f *flowFlags) flow() (orders.Flow, error) {
 	switch {
 	case f.Orders != "":
-		return orders.File(f.Orders)
+		return orders.File(string(f.Orders))
 	case f.Count == nil:
 		return orders.Generated(f.Seed, 500_000), nil
 	case *f.Count < 1 || *f.Count > maxCount:
@@ -42,7 +42,7 @@ type loadCommand struct {
 	flowFlags
 	Rate    float64       `placeholder:"R" help:"Orders a second (default: as fast as the window allows)."`
 	Window  int           `default:"${window}" help:"The most orders in flight."`
-	Trades  string        `placeholder:"FILE" help:"Write the orders' trades here, as read from the feed."`
+	Trades  path          `placeholder:"FILE" help:"Write the orders' trades here, as read from the feed; - is standard output."`
 	Feed    address       `placeholder:"ADDR" help:"Read the feed here, if a port forward hides the one that the node names."`
 	Client  uint32        `default:"1" help:"The client that owns the orders."`
 	Timeout time.Duration `default:"30s" help:"Give up after this long without progress."`
@@ -69,9 +69,9 @@ func (c *loadCommand) Validate() error {
 	return nil
 }
 
-func sameFile(a, b string) bool {
-	first, err1 := os.Stat(a)
-	second, err2 := os.Stat(b)
+func sameFile(a, b path) bool {
+	first, err1 := os.Stat(string(a))
+	second, err2 := os.Stat(string(b))
 	return err1 == nil && err2 == nil && os.SameFile(first, second)
 }
 
@@ -83,8 +83,11 @@ func (c *loadCommand) Run(env *environment) error {
 	shown := newProgress(flow.Count, time.Second)
 	options := c.options()
 	options.Progress = shown.show
-	if c.Trades != "" {
-		trades, err := openTrades(c.Trades)
+	options.Waiting = func(what string) { fmt.Fprintf(os.Stderr, "Waiting up to %v for %s.\n", c.Timeout, what) }
+	if c.Trades == "-" || sameFile(c.Trades, "/dev/stdout") {
+		options.Trades, c.toStderr = os.Stdout, true
+	} else if c.Trades != "" {
+		trades, err := openTrades(string(c.Trades))
 		if err != nil {
 			return err
 		}
@@ -122,8 +125,8 @@ type tradesFile struct {
 	emptied bool
 }
 
-func openTrades(path string) (*tradesFile, error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
+func openTrades(name string) (*tradesFile, error) {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE, 0o666)
 	if err != nil {
 		return nil, fmt.Errorf("--trades: %w", err)
 	}
@@ -148,6 +151,6 @@ func describeLoad(w io.Writer, r load.Result) {
 }
 
 func describeSpeed(w io.Writer, r load.Result) {
-	fmt.Fprintf(w, "rate\t%s orders a second, over %.2f s\n", number(r.PerSecond), r.Seconds)
+	fmt.Fprintf(w, "rate\t%s orders a second, over %.2f s\n", choose(r.PerSecond < 100, fmt.Sprint(r.PerSecond), number(r.PerSecond)), r.Seconds)
 	fmt.Fprintf(w, "latency\tp50 %s µs, p99 %s µs\n", number(r.P50Us), number(r.P99Us))
 }

@@ -18,18 +18,24 @@ import (
 // jsonFlag is embedded in each command that reports.
 type jsonFlag struct {
 	JSON bool `help:"Print the result as JSON."`
+
+	toStderr bool // Standard output carries something else.
 }
 
 // report prints a result on standard output: as JSON, or by describe, which separates its columns
 // with tabs.
 func report[Result any](f jsonFlag, result Result, describe func(io.Writer, Result)) error {
+	out := os.Stdout
+	if f.toStderr {
+		out = os.Stderr
+	}
 	if f.JSON {
-		encoder := json.NewEncoder(os.Stdout)
+		encoder := json.NewEncoder(out)
 		encoder.SetIndent("", "  ")
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(result)
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	describe(table, result)
 	return table.Flush()
 }

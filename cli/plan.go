@@ -10,8 +10,8 @@ import (
 )
 
 type planCommand struct {
-	Sysroot string          `placeholder:"DIR" help:"Plan for the machine whose /sys and /proc are copied here."`
-	Config  string          `placeholder:"FILE" help:"Apply this configuration's cpus, max_spinners and threads."`
+	Sysroot path            `placeholder:"DIR" help:"Plan for the machine whose /sys and /proc are copied here."`
+	Config  path            `placeholder:"FILE" help:"Apply this configuration's cpus, max_spinners and threads."`
 	CPUs    affinity.CPUSet `name:"cpus" placeholder:"LIST" help:"Spin only on these CPUs."`
 	NIC     string          `name:"nic" placeholder:"NAME" help:"Stay on this interface's NUMA node (default: the first that has one)."`
 	jsonFlag
@@ -33,7 +33,7 @@ func (p *planCommand) Run(*environment) error {
 	if err != nil {
 		return err
 	}
-	topology, err := affinity.Discover(p.Sysroot)
+	topology, err := affinity.Discover(string(p.Sysroot))
 	if err != nil {
 		return err
 	}

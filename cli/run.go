@@ -8,8 +8,8 @@ import (
 )
 
 type runCommand struct {
-	Config string          `placeholder:"FILE" help:"Configuration in TOML. Flags override it."`
-	Data   string          `placeholder:"DIR" help:"Where the journal is kept (default: spindle-data)."`
+	Config path            `placeholder:"FILE" help:"Configuration in TOML. Flags override it."`
+	Data   path            `placeholder:"DIR" help:"Where the journal is kept (default: spindle-data)."`
 	Listen address         `placeholder:"ADDR" help:"Where requests arrive, by UDP (default: ${listen})."`
 	Feed   address         `placeholder:"ADDR" help:"Where subscribers ask for events, by UDP (default: port 7401 of --listen's host)."`
 	Admin  address         `placeholder:"ADDR" help:"Where status is served, by TCP (default: ${admin})."`
@@ -23,7 +23,7 @@ func (r *runCommand) Run(env *environment) error {
 	if err != nil {
 		return err
 	}
-	c.Data, c.CPUs = cmp.Or(r.Data, c.Data), cmp.Or(r.CPUs, c.CPUs)
+	c.Data, c.CPUs = cmp.Or(string(r.Data), c.Data), cmp.Or(r.CPUs, c.CPUs)
 	c.Listen, c.Feed, c.Admin = cmp.Or(r.Listen.AddrPort, c.Listen), cmp.Or(r.Feed.AddrPort, c.Feed), cmp.Or(r.Admin.AddrPort, c.Admin)
 	return appliance.Run(env.ctx, c, env.newService(), env.log)
 }

@@ -31,8 +31,8 @@ func describeStatus(w io.Writer, s appliance.Status) {
 	fmt.Fprintf(w, "addresses\trequests %v, feed %v, admin %v\n", s.Listen, s.Feed, s.Admin)
 	fmt.Fprintf(w, "packet path\t%s\n", s.PacketPath)
 	fmt.Fprintf(w, "direct I/O\t%s\n", choose(s.DirectIO, "yes", "no"))
-	fmt.Fprintf(w, "datagrams\t%s refused, %s malformed, %s unsent; %s repeated requests\n",
-		number(s.Refused), number(s.Malformed), number(s.Unsent), number(s.Repeats))
+	fmt.Fprintf(w, "datagrams\t%s refused, %s malformed, %s unsent; %s refused by the feed; %s repeated requests\n",
+		number(s.Refused), number(s.Malformed), number(s.Unsent), number(s.FeedRefused), number(s.Repeats))
 	fmt.Fprint(w, "\nSTAGE\tTHREAD\tCPU\tWAIT\tWORK\tBATCHES\tLONGEST GAP\n")
 	for i, t := range s.Threads {
 		for _, c := range t.Counters {

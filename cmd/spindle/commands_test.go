@@ -106,6 +106,8 @@ func TestMistakesNameCauseAndCure(t *testing.T) {
 		"load --orders absent.csv":                 `absent.csv: no such file`,
 		"load --orders late.csv --count 5":         `--orders and --count`,
 		"load --orders kept.csv --trades kept.csv": `overwrite the order file`,
+		"load --orders=" + to:                      `--orders: the name is empty`,
+		"run --data=" + free:                       `--data: the name is empty`,
 		"load --window 0":                          `--window 0: use from 1 to 16384`,
 		"load --count 0":                           `--count 0: use from 1`,
 		"load --rate=-1":                           `--rate -1: use from`,
@@ -123,6 +125,10 @@ func TestMistakesNameCauseAndCure(t *testing.T) {
 	}
 	if s := here.status(t, node.Admin); s.Committed != 2 {
 		t.Errorf("a refused load left inputs: %+v", s.Counts)
+	}
+	c := here.start(t, "load", "--to", node.Listen.String(), "--trades", "kept.csv", "--feed", node.Listen.String(), "--timeout", "1s")
+	if c.Wait() == nil || replay(t, data).Requests > 0 {
+		t.Errorf("orders were sent although the feed does not answer: %s", &c.stderr)
 	}
 	if kept, _ := os.ReadFile("kept.csv"); string(kept) != "precious" {
 		t.Errorf("a load that reached no node left %q in its trades file", kept)

@@ -185,3 +185,38 @@ ioc,4,"a,""b",sell,1,9223372036854775807
 "a,""b",3,4,9223372036854775807,9223372036854775807
 `)}, "--to", node.Listen.String())
 }
+
+func TestLoadIsPacedAndSeesItsOrdersTaken(t *testing.T) {
+	node := startNode(t, child.OnLoopback(program, "--data", diskDir(t)))
+	dir, header := t.TempDir(), "action,id,instrument,side,price,quantity\n"
+	relay, reached, resume := haltingRelay(t, node.Listen, 2)
+	resting := header + "limit,1,A,sell,5,1\ncancel,9,,,,\ncancel,9,,,,\n"
+	maker := here.start(t, "load", "--to", relay.String(), "--orders", writeFile(t, dir, "maker.csv", resting),
+		"--rate", "5", "--window", "1", "--trades", "-", "--json")
+	<-reached
+	here.run(t, "load", "--to", node.Listen.String(), "--client", "2", "--orders", writeFile(t, dir, "taker.csv", header+"ioc,7,A,buy,5,1\n"))
+	resume <- struct{}{}
+	if got := string(maker.output(t)); got != "instrument,maker,taker,price,quantity\nA,1,7,5,1\n" {
+		t.Errorf("trades: %q", got)
+	}
+	report := maker.stderr.String()
+	if r := decode[struct{ Seconds float64 }](t, []byte(report[strings.Index(report, "{"):])); r.Seconds < 0.4 {
+		t.Errorf("three orders at five a second took %v s", r.Seconds)
+	}
+}
+
+func TestAnInterruptedLoadSaysExactlyHowFarItCame(t *testing.T) {
+	dir := diskDir(t)
+	node := startNode(t, child.OnLoopback(program, "--data", dir))
+	relay, reached, resume := haltingRelay(t, node.Listen, 2000)
+	load := here.start(t, "load", "--to", relay.String(), "--count", "1000000", "--window", "256", "--trades", "-")
+	<-reached
+	must(t, load.Process.Signal(os.Interrupt))
+	close(resume)
+	err := load.Wait()
+	d := replay(t, dir)
+	want := fmt.Sprintf("%d of 1000000 orders acknowledged and 0 in flight", d.Requests)
+	if trades := strings.Count(load.stdout.String(), "\n") - 1; err == nil || !strings.Contains(load.stderr.String(), want) || trades != int(d.Events) {
+		t.Errorf("%v, with %d of %d trades: %s", err, trades, d.Events, &load.stderr)
+	}
+}

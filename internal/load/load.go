@@ -2,9 +2,12 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"math"
 	"net/netip"
 	"time"
 
@@ -18,6 +21,13 @@ import (
 // DefaultWindow is enough orders in flight to keep a node's disk busy.
 const DefaultWindow = 1024
 
+const (
+	// drainTime is how long an interrupted load waits for the orders in flight.
+	drainTime = 2 * time.Second
+	// longestWait is how soon a load notices an interruption or a failed feed.
+	longestWait = 50 * time.Millisecond
+)
+
 // Options describe a load.
 type Options struct {
 	Session client.Options // Its Window must be set.
@@ -27,6 +37,8 @@ type Options struct {
 	Trades io.Writer
 	// Feed, if valid, replaces the address that the node gives for its feed.
 	Feed netip.AddrPort
+	// Waiting, unless nil, is told on another goroutine of what has not answered within a second.
+	Waiting func(what string)
 	// Progress, unless nil, is called after each batch of replies, on the caller's goroutine.
 	Progress func(acknowledged int)
 }
@@ -45,37 +57,30 @@ type Result struct {
 	MaxUs float64 `json:"max_us"`
 }
 
-// Run sends every order of a source, in order, and waits for the answers. After an error the
-// Result says how far it came.
+// Run sends every order of a source, in order, and waits for the answers. If ctx ends it stops
+// sending, but still waits a little for the orders in flight. After an error the Result says how
+// far it came.
 func Run(ctx context.Context, source orders.Source, o Options) (Result, error) {
-	session, err := client.Dial(ctx, o.Session)
-	if err != nil {
+	d := &driver{Options: o, source: source, dueNs: make([]int64, o.Session.Window), latency: hdrhistogram.New(1, int64(time.Hour), 3)}
+	if err := d.connect(ctx); err != nil {
 		return Result{}, err
 	}
-	defer session.Close()
-	d := &driver{
-		Options: o, source: source, session: session, dueNs: make([]int64, o.Session.Window),
-		latency: hdrhistogram.New(1, int64(time.Hour), 3),
-	}
-	if o.Trades != nil {
-		if d.trades, ctx, err = followTrades(ctx, session, o); err != nil {
-			return Result{}, err
-		}
-	}
-	err = d.run(ctx)
-	d.summarise()
+	defer d.session.Close()
+	err := d.run(ctx)
 	if d.trades != nil {
-		err = d.trades.finish(err)
+		err = cmp.Or(err, d.trades.close())
 	}
+	d.summarise()
 	return d.result, err
 }
 
 type driver struct {
 	Options
-	source    orders.Source
-	exhausted bool
-	session   *client.Session
-	trades    *tradeFollower
+	source  orders.Source
+	next    orders.Order
+	ended   error // Why there is no next order.
+	session *client.Session
+	trades  *tradeFollower
 
 	start   time.Time
 	dueNs   []int64 // Of each order in flight, since start.
@@ -83,15 +88,45 @@ type driver struct {
 	result  Result
 }
 
+// connect reaches the feed too, so that no order is sent whose trades could not be read.
+func (d *driver) connect(ctx context.Context) (err error) {
+	answered := d.waitFor(fmt.Sprintf("a node at %v", d.Session.Addrs[0]))
+	d.session, err = client.Dial(ctx, d.Session)
+	if answered(); err != nil || d.Trades == nil {
+		return err
+	}
+	feed := d.session.Feed()
+	feed.Addr = cmp.Or(d.Feed, feed.Addr)
+	defer d.waitFor(fmt.Sprintf("the feed at %v", feed.Addr))()
+	if d.trades, err = followTrades(ctx, feed, d.Session.Client, d.Trades); err != nil {
+		return errors.Join(err, d.session.Close())
+	}
+	return nil
+}
+
+func (d *driver) waitFor(what string) (answered func() bool) {
+	return time.AfterFunc(time.Second, func() {
+		if d.Waiting != nil {
+			d.Waiting(what)
+		}
+	}).Stop
+}
+
 func (d *driver) run(ctx context.Context) error {
+	draining, giveUp := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer giveUp(nil)
+	defer context.AfterFunc(ctx, func() {
+		time.AfterFunc(drainTime, func() { giveUp(fmt.Errorf("%w; %w", context.Cause(ctx), client.ErrOutcomeUnknown)) })
+	})()
+	d.next, d.ended = d.source.Next()
 	d.start = time.Now()
-	acknowledge := d.acknowledge
-	for {
-		wait, err := d.sendDue()
-		if err != nil || d.exhausted && d.session.InFlight() == 0 {
+	for acknowledge := d.acknowledge; ; {
+		d.ended = cmp.Or(d.ended, context.Cause(ctx))
+		wait, done, err := d.turn()
+		if done || err != nil {
 			return err
 		}
-		n, err := d.session.Poll(ctx, wait, acknowledge)
+		n, err := d.session.Poll(draining, wait, acknowledge)
 		if err != nil {
 			return err
 		}
@@ -101,30 +136,44 @@ func (d *driver) run(ctx context.Context) error {
 	}
 }
 
+// turn writes trades and sends orders, and returns how long it may wait for replies.
+func (d *driver) turn() (wait time.Duration, done bool, err error) {
+	var lag uint64
+	if d.trades != nil {
+		if lag, err = d.trades.write(); err != nil {
+			d.ended, lag = err, 0
+		}
+	}
+	switch answered := d.ended != nil && d.session.InFlight() == 0; {
+	case lag > maxLag || lag > 0 && answered:
+		return time.Millisecond, false, nil
+	case answered && errors.Is(d.ended, io.EOF):
+		return 0, true, nil
+	case answered:
+		return 0, true, d.ended
+	}
+	wait, err = d.sendDue()
+	return min(wait, longestWait), false, err
+}
+
 // sendDue fills the window with the orders that are due, and returns how long until the next.
 func (d *driver) sendDue() (time.Duration, error) {
 	nowNs := int64(time.Since(d.start))
-	for !d.exhausted && d.session.InFlight() < len(d.dueNs) {
+	for d.ended == nil && d.session.InFlight() < len(d.dueNs) {
 		dueNs := nowNs
 		if d.Rate > 0 {
 			if dueNs = int64(float64(d.result.Sent) / d.Rate * 1e9); dueNs > nowNs {
 				return time.Duration(dueNs - nowNs), nil
 			}
 		}
-		order, err := d.source.Next()
-		if d.exhausted = errors.Is(err, io.EOF); d.exhausted {
-			break
-		}
-		if err == nil {
-			err = Send(d.session, &order)
-		}
-		if err != nil {
+		if err := Send(d.session, &d.next); err != nil {
 			return 0, err
 		}
 		d.result.Sent++
 		d.dueNs[d.result.Sent%len(d.dueNs)] = dueNs
+		d.next, d.ended = d.source.Next()
 	}
-	return time.Hour, nil
+	return longestWait, nil
 }
 
 // Send queues an order's request.
@@ -156,7 +205,7 @@ func (d *driver) acknowledge(r *client.Reply) {
 func (d *driver) summarise() {
 	r := &d.result
 	r.Seconds = time.Since(d.start).Seconds()
-	r.PerSecond = float64(int64(float64(r.Acknowledged) / r.Seconds))
+	r.PerSecond = math.Round(1000*float64(r.Acknowledged)/r.Seconds) / 1000
 	microseconds := func(ns int64) float64 { return float64(ns/100) / 10 }
 	r.P50Us, r.P99Us = microseconds(d.latency.ValueAtQuantile(50)), microseconds(d.latency.ValueAtQuantile(99))
 	r.MaxUs = microseconds(d.latency.Max())

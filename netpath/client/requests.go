@@ -131,8 +131,13 @@ func (s *Session) resendOverdue(now time.Time) {
 		_ = s.fail(errors.New(s.socket.silence(s.options.Timeout)))
 	default:
 		s.loseHope(now)
-		s.probe, s.missing = 0, 0 // An answer could now be to either copy.
-		s.transmit(s.oldest, s.unsent)
+		s.probe, s.missing, s.recalledTo = 0, 0, 0 // An answer could now be to either copy.
+		// One request is enough: the node answers Missing, or its reply shows which others were lost.
+		newest := s.unsent - 1
+		for s.slot(newest).answered {
+			newest--
+		}
+		s.transmit(newest, newest+1)
 	}
 }
 

@@ -23,6 +23,9 @@ const (
 	renewEvery   = mold.Lease / 5
 )
 
+// ErrTooOld ends a subscription that starts, or has fallen, too far behind.
+var ErrTooOld = errors.New("it is older than the events that the node retains")
+
 // FeedOptions describe a subscription. [Session.Feed] fills them in.
 type FeedOptions struct {
 	// Addr is the node's feed port.
@@ -63,8 +66,9 @@ type heldEvent struct {
 	message []byte
 }
 
-// Subscribe prepares to read a feed. Nothing is sent before the first Next.
-func Subscribe(o FeedOptions) (*Subscriber, error) {
+// Subscribe returns once the feed has answered. Call Next often enough to keep up: a node retains
+// only its newest events.
+func Subscribe(ctx context.Context, o FeedOptions) (*Subscriber, error) {
 	socket, err := connect(o.Addr)
 	if err != nil {
 		return nil, err
@@ -80,6 +84,9 @@ func Subscribe(o FeedOptions) (*Subscriber, error) {
 	if o.Lineage != 0 {
 		s.session = mold.SessionOf(o.Lineage)
 	}
+	if err := s.fetch(ctx, func() bool { return s.known > 0 }); err != nil {
+		return nil, errors.Join(err, socket.close())
+	}
 	return s, nil
 }
 
@@ -87,7 +94,7 @@ func Subscribe(o FeedOptions) (*Subscriber, error) {
 func (s *Subscriber) Next(ctx context.Context) (Event, error) {
 	held := &s.held[s.next%heldEvents]
 	if held.number != s.next {
-		if err := s.fetch(ctx, held); err != nil {
+		if err := s.fetch(ctx, func() bool { return held.number == s.next }); err != nil {
 			return Event{}, err
 		}
 	}
@@ -99,12 +106,15 @@ func (s *Subscriber) Next(ctx context.Context) (Event, error) {
 	return Event{held.number, Payload{eventType, payload}}, nil
 }
 
-// fetch returns once the next event is held.
-func (s *Subscriber) fetch(ctx context.Context, held *heldEvent) error {
+// fetch reads packets, and asks for those that are missing, until it is done.
+func (s *Subscriber) fetch(ctx context.Context, done func() bool) error {
 	start := time.Now()
 	s.patience, s.retryAt = leastPatience, start.Add(leastPatience)
-	for healthyAt := start; held.number != s.next; {
+	for healthyAt := start; !done(); {
 		now := time.Now()
+		if now.After(s.renewAt) {
+			s.subscribe(now)
+		}
 		if packet := s.socket.read(); packet != nil {
 			if err := s.accept(packet); err != nil {
 				return err
@@ -115,22 +125,11 @@ func (s *Subscriber) fetch(ctx context.Context, held *heldEvent) error {
 		} else if err := s.socket.wait(ctx, s.ask(now)); err != nil {
 			return err
 		}
-		if held.number != s.next && now.Sub(healthyAt) > s.timeout {
-			return s.gaveUp()
-		}
-		if now.After(s.renewAt) {
-			s.subscribe(now)
+		if !done() && now.Sub(healthyAt) > s.timeout {
+			return errors.New(s.socket.silence(s.timeout) + ": check that it is a node's feed, and that its feed_networks include this host")
 		}
 	}
 	return nil
-}
-
-func (s *Subscriber) gaveUp() error {
-	if s.known > s.next && s.socket.lastErr == nil {
-		return fmt.Errorf("the feed at %v did not resend event %d in %v: it may be older than the node retains",
-			s.socket.addr, s.next, s.timeout)
-	}
-	return errors.New(s.socket.silence(s.timeout) + ": check that it is a node's feed, and that its feed_networks include this host")
 }
 
 func (s *Subscriber) accept(packet []byte) error {
@@ -144,6 +143,9 @@ func (s *Subscriber) accept(packet []byte) error {
 	if h.Session != s.session {
 		return fmt.Errorf("the feed at %v is session %q, not %q: the node's data was replaced, so its events are numbered afresh",
 			s.socket.addr, h.Session, s.session)
+	}
+	if h.Sequence == mold.NotRetained && s.known > s.next {
+		return fmt.Errorf("event %d from %v: %w", s.next, s.socket.addr, ErrTooOld)
 	}
 	if h.Count > 0 {
 		s.perPacket = max(uint64(h.Count)*(netpath.MaxDatagram-mold.HeaderSize)/uint64(len(messages)), 1)

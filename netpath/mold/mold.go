@@ -5,9 +5,9 @@
 //	18  count      2   0 is a heartbeat, and 0xFFFF ends the session
 //	20  messages       each a length (2) and its bytes
 //
-// A retransmit request is the header alone, and is answered by one packet. Two things are added
+// A retransmit request is the header alone, and is answered by one packet. Three things are added
 // to the standard: a request for no messages subscribes its sender to the live feed for a while,
-// and a blank session in a request stands for the present one.
+// a blank session in a request stands for the present one, and [NotRetained] is an answer.
 package mold
 
 import (
@@ -20,6 +20,9 @@ const HeaderSize = 20
 
 // Lease is how long a subscription lasts unless it is renewed.
 const Lease = 5 * time.Second
+
+// NotRetained is the sequence of the heartbeat that answers a request for a forgotten message.
+const NotRetained = 0
 
 const endOfSession = 0xFFFF
 

@@ -76,11 +76,17 @@ func (p *Publisher) Answer(from *netpath.Peer, request []byte, nowNs int64) bool
 	if ours && h.Count == 0 {
 		p.subscribe(from, nowNs)
 	}
-	if !ours || h.Count == 0 || h.Sequence < p.history.Oldest() || h.Sequence >= p.history.Next() {
-		h.Sequence, h.Count = p.unsent, 0
+	answer := Header{Session: p.session, Sequence: p.unsent}
+	switch {
+	case !ours || h.Count == 0 || h.Sequence >= p.history.Next():
+	case h.Sequence < p.history.Oldest():
+		answer.Sequence = NotRetained
+	default:
+		packet, _ := p.history.packet(p.buffer[:], p.session, h.Sequence, int(h.Count))
+		p.send(from, packet)
+		return true
 	}
-	packet, _ := p.history.packet(p.buffer[:], p.session, h.Sequence, int(h.Count))
-	p.send(from, packet)
+	p.send(from, answer.Append(p.buffer[:0]))
 	return true
 }
 

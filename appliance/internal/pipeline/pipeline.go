@@ -115,6 +115,8 @@ type Counts struct {
 	Refused   uint64 `json:"refused"`   // Datagrams that were out of order, overloaded or of no session.
 	Malformed uint64 `json:"malformed"` // Datagrams that were dropped unanswered.
 	Unsent    uint64 `json:"unsent"`    // Datagrams that the packet path had no room for.
+	// FeedRefused counts requests to the feed from other networks, or beyond its rate.
+	FeedRefused uint64 `json:"feed_refused"`
 }
 
 // Counts returns the present counts.
@@ -122,7 +124,7 @@ func (p *Pipeline) Counts() Counts {
 	return Counts{
 		Committed: p.journal.committed.Load(), Applied: p.logic.applied.Load(), Events: p.logic.events.Load(),
 		Repeats: p.receive.repeats.Load(), Refused: p.receive.refused.Load(),
-		Malformed: p.receive.malformed.Load() + p.send.ignored.Load(), Unsent: p.send.unsent.Load(),
+		Malformed: p.receive.malformed.Load(), Unsent: p.send.unsent.Load(), FeedRefused: p.send.feedRefused.Load(),
 	}
 }
 

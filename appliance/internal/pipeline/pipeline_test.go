@@ -23,6 +23,7 @@ type bench struct {
 	*Pipeline
 	dir     string
 	state   *State
+	fail    func(error)
 	clockNs int64
 	inbox   []datagram
 	sent    []datagram
@@ -64,6 +65,7 @@ func (b *bench) must(err error) {
 
 func newBench(t testing.TB) *bench {
 	b := &bench{TB: t, dir: t.TempDir(), clockNs: 1000}
+	b.fail = b.must
 	b.start()
 	t.Cleanup(func() { b.must(b.state.Log.Close()) })
 	return b
@@ -71,12 +73,12 @@ func newBench(t testing.TB) *bench {
 
 func (b *bench) start() {
 	var err error
-	b.state, err = Recover(b.dir, journal.Options{SegmentSize: 4 << 20}, exchange.New(), b.clockNs)
+	b.state, err = Recover(b.Context(), b.dir, journal.Options{SegmentSize: 4 << 20}, exchange.New(), b.clockNs)
 	b.must(err)
 	waiter, err := busyspin.NewWaiter(busyspin.Options{Strategy: busyspin.Sleep})
 	b.must(err)
 	waiters := map[string]ring.Waiter{Receive: waiter, Journal: waiter, Logic: waiter, Send: waiter, Writer: waiter}
-	b.Pipeline, err = New(Parts{State: b.state, Path: b, Clock: func() int64 { return b.clockNs }, Waiters: waiters, Fail: b.must})
+	b.Pipeline, err = New(Parts{State: b.state, Path: b, Clock: func() int64 { return b.clockNs }, Waiters: waiters, Fail: func(err error) { b.fail(err) }})
 	b.must(err)
 }
 
@@ -165,6 +167,27 @@ func TestNothingLeavesBeforeItsInputIsDurable(t *testing.T) {
 	if len(sent) != 3 || !bytes.Equal(sent[0].bytes, sent[1].bytes) || sent[2].on != netpath.Feed {
 		t.Errorf("want the replies twice and then the trade, got %v", sent)
 	}
+}
+
+func TestAFailedWriteIsNeverAcknowledged(t *testing.T) {
+	b := newBench(t)
+	b.open(1, 8)
+	var faults []error
+	b.fail = func(err error) { faults = append(faults, err) }
+	b.must(b.state.Log.Close())
+	before := b.Counts()
+	b.place(1, 2)
+	if sent := b.turnAll(); len(sent) > 0 || len(faults) != 1 || b.Counts() != before {
+		t.Errorf("sent %v, with faults %v and counts %+v", sent, faults, b.Counts())
+	}
+}
+
+func TestASessionServesOnlyItsClient(t *testing.T) {
+	b := newBench(t)
+	b.open(1, 8)
+	b.header.Client++
+	b.place(1, 1)
+	b.only(b.turnAll(), wire.Expired)
 }
 
 func TestAGapHoldsBackLaterRequests(t *testing.T) {

@@ -35,7 +35,7 @@ type sendStage struct {
 	replies []byte   // The datagram being filled, or empty.
 	buffers [2][netpath.MaxDatagram]byte
 
-	unsent, ignored cpu.Counter
+	unsent, feedRefused cpu.Counter
 }
 
 func newSendStage(p Parts, output *ring.Records, shortcut *ring.Ring[envelope]) *sendStage {
@@ -106,7 +106,7 @@ func (s *sendStage) answer(e *envelope) {
 	if e.on == netpath.Requests {
 		s.queue(e.on, &e.peer, append(e.header.Append(s.buffers[1][:0]), e.body[:e.size]...))
 	} else if !s.feed.Answer(&e.peer, e.body[:e.size], s.nowNs) {
-		s.ignored.Add(1)
+		s.feedRefused.Add(1)
 	}
 }
 

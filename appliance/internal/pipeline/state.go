@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"unsafe"
 
@@ -33,13 +35,14 @@ func (h *feedHistory) Event(eventType uint16, payload []byte) {
 }
 
 // Recover replays the journal in a data directory into a new service, or starts a journal there.
-func Recover(dir string, options journal.Options, s service.Service, timeNs int64) (*State, error) {
+func Recover(ctx context.Context, dir string, options journal.Options, s service.Service, timeNs int64) (*State, error) {
 	m, err := machine.New(s)
 	if err != nil {
 		return nil, err
 	}
 	state := &State{machine: m, feed: feedHistory{History: mold.NewHistory(historyBytes)}}
-	if state.Log, err = journal.Open(dir, options, state.replay); err != nil {
+	replay := func(r *journal.Record) error { return cmp.Or(ctx.Err(), state.replay(r)) }
+	if state.Log, err = journal.Open(dir, options, replay); err != nil {
 		return nil, err
 	}
 	if state.Log.Last() == 0 {
