@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+
+	"github.com/spindle/spindle/internal/cpu"
 )
 
-// Handler describes a consumer that runs on a goroutine of its own. Only Event is required.
+// Handler describes a consumer that runs on a goroutine of its own. It needs Event or Batch;
+// the rest is optional.
 type Handler[T any] struct {
 	// Name identifies the handler in a Failure.
 	Name string
@@ -14,8 +17,11 @@ type Handler[T any] struct {
 	// is the time to flush. It may change the event for those wired after it, but must not
 	// keep the pointer.
 	Event func(seq uint64, event *T, endOfBatch bool) error
-	// OnFailure decides what follows an error or a panic in Event: [Halt], which is the default,
-	// [Skip] or [Notify].
+	// Batch, instead of Event, takes the waiting events in place, which saves a call for each. A
+	// failure counts against the whole batch, at its first sequence. Record rings cannot use it.
+	Batch func(first uint64, events []T) error
+	// OnFailure decides what follows an error or a panic: [Halt], which is the default, [Skip] or
+	// [Notify].
 	OnFailure Policy
 	// Waiter passes the time between events. The default yields briefly and then parks.
 	Waiter Waiter
@@ -60,13 +66,17 @@ var errGoexit = errors.New("its goroutine was ended by runtime.Goexit")
 
 // runner drives a handler.
 type runner[T any] struct {
+	_ cpu.Pad
 	Handler[T]
-	poller *Poller[T]
+	poller   *Poller[T]
+	at       uint64 // The event that is being handled, or else the next.
+	batchEnd uint64
+	_        cpu.Pad
 }
 
 func newRunner[T any](after Group[T], h *Handler[T]) *runner[T] {
-	if h == nil || h.Event == nil {
-		panic("ring: a handler needs an Event function")
+	if h == nil || (h.Event == nil) == (h.Batch == nil) || h.Batch != nil && after.ring.overhang > 0 {
+		panic("ring: a handler needs an Event function, or on a ring of fixed events a Batch function")
 	}
 	r := &runner[T]{Handler: *h}
 	if r.Waiter == nil {
@@ -102,45 +112,82 @@ func (r *runner[T]) serve() *Failure {
 		}
 	}
 	for {
-		failure, next := r.handleUntilFailure()
+		failure := r.handleUntilFailure()
 		if failure == nil || !r.OnFailure(failure) {
 			return failure
 		}
-		r.poller.Release(next)
+		if r.Batch == nil {
+			r.batchEnd = r.at + r.poller.ring.width(r.poller.ring.At(r.at))
+		}
+		r.at = r.batchEnd
+		r.poller.Release(r.at)
 	}
 }
 
 // handleUntilFailure returns nil at the ring's end. After a failure it has released the events
-// before the failed one, and next is the event after it.
-func (r *runner[T]) handleUntilFailure() (failure *Failure, next uint64) {
-	p, ring, handle := r.poller, r.poller.ring, r.Event
-	seq := p.next
+// before the failed one.
+func (r *runner[T]) handleUntilFailure() (failure *Failure) {
 	defer func() {
 		if value := recover(); value != nil {
 			failure = panicked(value)
 		}
 		if failure != nil {
-			failure.Handler, failure.Sequence = r.Name, seq
+			failure.Handler, failure.Sequence = r.Name, r.at
 		}
-		p.Release(seq)
+		r.poller.Release(r.at)
 	}()
-	for {
+	for p := r.poller; ; {
 		from, to := p.batch()
-		for seq < to {
-			event := ring.At(seq)
-			next = seq + ring.width(event)
-			if err := handle(seq, event, next >= to); err != nil {
-				return &Failure{Err: err}, next
+		if from < to {
+			if err := r.handle(from, to); err != nil {
+				return &Failure{Err: err}
 			}
-			seq = next
+			p.Release(r.at)
+		} else if from >= p.ring.end.Load() {
+			return nil
 		}
-		if seq != from {
-			p.Release(seq)
-		} else if seq >= ring.end.Load() {
-			return nil, seq
-		}
-		r.Waiter.Wait(int(seq - from))
+		r.Waiter.Wait(int(r.at - from))
 	}
+}
+
+// handle passes on one batch, and leaves r.at after it, or at the event that failed.
+func (r *runner[T]) handle(from, to uint64) error {
+	ring := r.poller.ring
+	if ring.overhang > 0 {
+		return r.handleRecords(to)
+	}
+	events := ring.slice(from, to)
+	r.batchEnd = from + uint64(len(events))
+	if r.Batch == nil {
+		return r.handleEvents(events)
+	}
+	err := r.Batch(from, events)
+	if err == nil {
+		r.at = r.batchEnd
+	}
+	return err
+}
+
+func (r *runner[T]) handleEvents(events []T) error {
+	for i := range events {
+		if err := r.Event(r.at, &events[i], i == len(events)-1); err != nil {
+			return err
+		}
+		r.at++
+	}
+	return nil
+}
+
+func (r *runner[T]) handleRecords(to uint64) error {
+	for ring := r.poller.ring; r.at < to; {
+		record := ring.At(r.at)
+		next := r.at + ring.width(record)
+		if err := r.Event(r.at, record, next >= to); err != nil {
+			return err
+		}
+		r.at = next
+	}
+	return nil
 }
 
 func panicked(value any) *Failure {

@@ -3,8 +3,16 @@ package ring
 import (
 	"fmt"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/spindle/spindle/internal/cpu"
+)
+
+const (
+	// strideBytes is how much an exclusive producer writes between prefetches.
+	strideBytes = 512
+	// prefetchStrides is how far ahead it prefetches.
+	prefetchStrides = 4
 )
 
 // Producer claims slots and publishes them. Every claim must be published, whole, or
@@ -12,10 +20,16 @@ import (
 type Producer struct {
 	_      cpu.Pad
 	next   uint64 // The first unclaimed sequence. Unused if the producer is shared.
-	limit  uint64 // Claims below it need no look at the consumers.
+	limit  uint64 // Claims below it take the inlined path.
+	closed atomic.Bool
+	cursor *atomic.Uint64 // Set if a plain store is all that publishing takes.
 	ring   *lifecycle
 	waiter Waiter
-	_      cpu.Pad
+
+	room       uint64 // Claims below it need no look at the consumers.
+	free       uint64 // The end of the free slots, as last seen.
+	prefetched uint64
+	_          cpu.Pad
 }
 
 // Producer returns the ring's only producer, for one goroutine at a time. It must publish its
@@ -45,34 +59,29 @@ func (r *lifecycle) newSharedProducer() *Producer {
 
 // Claim reserves n consecutive slots, waiting for room if need be, and returns the first
 // sequence. The error is ErrClosed, or says that n is not between 1 and the ring's size.
-func (p *Producer) Claim(n int) (first uint64, err error) {
-	if p.hasCached(n) {
-		p.next += uint64(n)
-		return p.next - uint64(n), nil
-	}
-	return p.claimWaiting(n)
-}
+func (p *Producer) Claim(n int) (uint64, error) { return p.claim(uint64(n), claimWaiting) }
 
 // TryClaim is Claim, but returns ErrFull instead of waiting.
-func (p *Producer) TryClaim(n int) (first uint64, err error) {
-	if p.hasCached(n) {
-		p.next += uint64(n)
-		return p.next - uint64(n), nil
+func (p *Producer) TryClaim(n int) (uint64, error) { return p.claim(uint64(n), claimAfresh) }
+
+// claim and publish take their other paths as parameters because the compiler charges less for
+// calling those. It then inlines the usual path, which halves the cost of an event.
+func (p *Producer) claim(n uint64, otherwise func(*Producer, uint64) (uint64, error)) (first uint64, err error) {
+	if n-1 < p.limit-p.next && !p.closed.Load() {
+		first = p.next
+		p.next += n
+		return first, nil
 	}
-	return p.claimAfresh(n)
+	return otherwise(p, n)
 }
 
-func (p *Producer) hasCached(n int) bool {
-	return uint64(n-1) < p.limit-p.next && !p.ring.closed.Load()
-}
-
-func (p *Producer) claimWaiting(n int) (uint64, error) {
+func claimWaiting(p *Producer, n uint64) (uint64, error) {
 	for attempt := 0; ; attempt++ {
-		first, err := p.claimAfresh(n)
+		first, err := claimAfresh(p, n)
 		switch {
 		case err != ErrFull: //nolint:errorlint // It is never wrapped, and this is the hot path.
 			if attempt > 0 && p.waiter != nil {
-				p.waiter.Wait(int(p.limit - first))
+				p.waiter.Wait(int(p.free - first))
 			}
 			return first, err
 		case p.waiter != nil:
@@ -83,41 +92,76 @@ func (p *Producer) claimWaiting(n int) (uint64, error) {
 	}
 }
 
-// claimAfresh claims after a look at the consumers.
-func (p *Producer) claimAfresh(count int) (uint64, error) {
-	r, n := p.ring, uint64(count)
+// claimAfresh is the path of a shared producer, and of an exclusive one once in each stride.
+func claimAfresh(p *Producer, n uint64) (uint64, error) {
+	r := p.ring
 	switch {
 	case !r.started.Load():
 		panic("ring: claim before Start")
 	case n-1 >= r.size:
-		return 0, fmt.Errorf("claim of %d slots: claim from 1 to the ring's %d", count, r.size)
+		return 0, fmt.Errorf("claim of %d slots: claim from 1 to the ring's %d", int(n), r.size)
 	case r.ends != nil:
 		return r.claimShared(n)
-	case r.closed.Load():
+	case p.closed.Load():
 		return 0, ErrClosed
 	}
-	room := r.consumed() + r.size
-	if p.next+n > room {
+	if p.next+n > p.room && !p.findRoom(n) {
 		return 0, ErrFull
 	}
-	// Readers cannot trust slots below frontier-size, so it runs only a little ahead.
-	p.limit = min(room, p.next+n+r.size/8)
-	cpu.StoreRelease(&r.frontier, p.limit)
-	cpu.Fence() // Readers must see the frontier move before any write behind it.
 	p.next += n
+	p.limit = min(p.room, p.next+r.stride)
+	p.prefetch()
 	return p.next - n, nil
+}
+
+func (p *Producer) findRoom(n uint64) bool {
+	r := p.ring
+	free := r.consumed() + r.size
+	if p.next+n > free {
+		return false
+	}
+	// Readers cannot trust slots below frontier-size, so it runs only a little ahead.
+	p.room, p.free = min(free, p.next+n+r.size/8), free
+	cpu.StoreRelease(&r.frontier, p.room)
+	cpu.Fence() // Readers must see the frontier move before any write behind it.
+	return true
+}
+
+// prefetch takes the next free slots out of the consumers' caches ahead of time. Otherwise the
+// first write to each cache line waits for a trip between cores.
+func (p *Producer) prefetch() {
+	r := p.ring
+	from, to := max(p.prefetched, p.next), min(p.free, p.next+prefetchStrides*r.stride)
+	if from < to {
+		first := from & (r.size - 1)
+		count := min(to-from, r.size-first)
+		cpu.PrefetchForWriting(unsafe.Add(r.memory, first*r.slotSize), uintptr(count*r.slotSize))
+		p.prefetched = from + count
+	}
 }
 
 // Publish hands a claim, and all that was written to its slots, to the consumers.
 func (p *Producer) Publish(first uint64, n int) {
+	p.publish(first, uint64(n), publishAlone, publishAndWake)
+}
+
+type publisher func(p *Producer, first, n uint64)
+
+func (p *Producer) publish(first, n uint64, usual, otherwise publisher) {
+	if p.cursor != nil {
+		usual(p, first, n)
+	} else {
+		otherwise(p, first, n)
+	}
+}
+
+func publishAlone(p *Producer, first, n uint64) { cpu.StoreRelease(p.cursor, first+n) }
+
+func publishAndWake(p *Producer, first, n uint64) {
 	r := p.ring
 	word := &r.published.at
 	if r.ends != nil {
 		word = &r.ends[first&(r.size-1)]
 	}
-	if len(r.published.sleepers) == 0 { // Spelt out, to save the usual case a call.
-		cpu.StoreRelease(word, first+uint64(n))
-		return
-	}
-	r.published.sleepers.publish(word, first+uint64(n))
+	r.published.sleepers.publish(word, first+n)
 }

@@ -43,10 +43,7 @@ func New[T any](size int) (*Ring[T], error) {
 
 // Slice returns the slots from one sequence up to another, or up to the end of the ring's
 // memory if that comes first. The caller must own them, by a claim or by polling.
-func (r *Ring[T]) Slice(from, to uint64) []T {
-	first := from & r.mask
-	return r.slots[first:min(first+to-from, r.size)]
-}
+func (r *Ring[T]) Slice(from, to uint64) []T { return r.slice(from, to) }
 
 // graph is what rings and record rings share: the slots, the wiring and the life cycle.
 type graph[T any] struct {
@@ -61,11 +58,18 @@ func (r *graph[T]) init(size, overhang int) {
 	r.slots = make([]T, size+overhang)
 	clear(r.slots) // Takes the page faults now, instead of during the first lap.
 	r.size, r.mask, r.overhang = uint64(size), uint64(size-1), uint64(overhang)
+	r.memory, r.slotSize = unsafe.Pointer(&r.slots[0]), uint64(unsafe.Sizeof(r.slots[0]))
+	r.stride = strideBytes / max(r.slotSize, 1)
 	r.end.Store(math.MaxUint64)
 }
 
 // At returns the slot of a sequence. The caller must own it, by a claim or by polling.
 func (r *graph[T]) At(seq uint64) *T { return &r.slots[seq&r.mask] }
+
+func (r *graph[T]) slice(from, to uint64) []T {
+	first := from & r.mask
+	return r.slots[first:min(first+to-from, r.size)]
+}
 
 // width returns how many sequences an event takes up.
 func (r *graph[T]) width(event *T) uint64 {
@@ -86,7 +90,6 @@ func (r *graph[T]) Start() {
 // lifecycle takes a ring from wiring through running to its end.
 type lifecycle struct {
 	started   atomic.Bool
-	closed    atomic.Bool
 	end       atomic.Uint64 // Handlers stop here.
 	failure   atomic.Pointer[Failure]
 	producer  *Producer
@@ -109,9 +112,12 @@ func (r *lifecycle) seal() {
 			r.gates = append(r.gates, c)
 		}
 	}
-	if r.producer != nil {
+	if p := r.producer; p != nil {
 		for _, c := range r.gates {
-			c.sleepers.add(r.producer.waiter)
+			c.sleepers.add(p.waiter)
+		}
+		if r.ends == nil && len(r.published.sleepers) == 0 {
+			p.cursor = &r.published.at
 		}
 	}
 	r.started.Store(true)
@@ -137,7 +143,9 @@ func (r *lifecycle) Drain(ctx context.Context) error {
 // Every claim of a shared producer that succeeded is handled. An exclusive producer's event
 // may be left unhandled if it is published while another goroutine closes the ring.
 func (r *lifecycle) Close() {
-	r.closed.Store(true)
+	if r.producer != nil {
+		r.producer.closed.Store(true)
+	}
 	if r.ends != nil {
 		r.frontier.Or(closedBit)
 	}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/spindle/spindle/internal/cpu"
 )
@@ -56,8 +57,11 @@ const closedBit = 1 << 63
 //
 //	consumers ≤ published ≤ frontier ≤ slowest consumer + size
 type sequencer struct {
-	size  uint64
-	gates []*cursor // The consumers that no other follows.
+	size     uint64
+	memory   unsafe.Pointer // The first slot.
+	slotSize uint64
+	stride   uint64    // The slots in strideBytes.
+	gates    []*cursor // The consumers that no other follows.
 
 	// ends is nil unless producers share the ring. They publish out of order, so each marks
 	// the first slot of its claim with the sequence after its last. A mark from an earlier

@@ -15,3 +15,8 @@ func Prefetch(p unsafe.Pointer)
 
 // Fence keeps earlier loads before later loads, and earlier stores before later stores.
 func Fence()
+
+// PrefetchForWriting starts to take ownership of the cache lines of size bytes at p.
+//
+//go:noescape
+func PrefetchForWriting(p unsafe.Pointer, size uintptr)
