@@ -39,6 +39,7 @@ type commands struct {
 		Build imageBuildCommand `cmd:"" help:"Build a disk image that boots into this program."`
 		Run   imageRunCommand   `cmd:"" help:"Boot an image in QEMU, with its ports forwarded to loopback."`
 	} `cmd:"" help:"Build and try bootable images."`
+	Bench benchCommands `cmd:"" help:"Measure this machine."`
 }
 
 type exchangeCommands struct {

@@ -8,10 +8,12 @@ import (
 	"net/netip"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/benchmarks"
 	"github.com/spindle/spindle/internal/load"
 )
 
@@ -23,6 +25,8 @@ func defaults() kong.Vars {
 		"feed":   loopback(appliance.DefaultFeedPort),
 		"admin":  loopback(appliance.DefaultAdminPort),
 		"window": strconv.Itoa(load.DefaultWindow),
+		"shapes": strings.Join(benchmarks.Shapes(), ", "),
+		"jar":    benchmarks.DebianDisruptor,
 	}
 }
 

@@ -2,7 +2,6 @@ package ring
 
 import (
 	"fmt"
-	"unsafe"
 
 	"github.com/spindle/spindle/internal/cpu"
 )
@@ -22,8 +21,6 @@ type Poller[T any] struct {
 // Available returns the range of sequences that the poller owns: those that are ready for it
 // and that it has not released. The range is empty if from equals to.
 func (p *Poller[T]) Available() (from, to uint64) {
-	// Fetching the next slot beside the cursor, and not after it, saves a trip between cores.
-	cpu.Prefetch(unsafe.Pointer(p.ring.At(p.limit)))
 	if len(p.upstream) == 0 {
 		p.limit = p.ring.publishedFrom(p.limit)
 	} else {

@@ -107,6 +107,27 @@ func TestStressSharedRecords(t *testing.T) {
 	}
 }
 
+func TestAFailedRecordIsSkippedWhole(t *testing.T) {
+	r, err := ring.NewRecords(1024, 99)
+	must(t, err)
+	whole := 0
+	r.Handle(&ring.Handler[ring.Record]{OnFailure: ring.Skip, Event: func(_ uint64, record *ring.Record, _ bool) error {
+		if isPattern(record) {
+			whole++
+		}
+		return errBad
+	}})
+	w := r.Writer(nil)
+	r.Start()
+	for tag := range uint32(200) {
+		writePattern(w, tag)
+	}
+	r.Close()
+	if err := r.Wait(); err != nil || whole != 200 {
+		t.Errorf("%d records were whole: %v", whole, err)
+	}
+}
+
 func TestAReaderIsToldWhenItIsLapped(t *testing.T) {
 	eachProducer(t, 16, func(t *testing.T, r *ring.Ring[int], p *ring.Producer) {
 		r.Start()

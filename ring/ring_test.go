@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
@@ -317,6 +318,46 @@ func TestFailurePolicies(t *testing.T) {
 	}
 	if len(notified) != 1 || !errors.Is(notified[0], errBad) || !strings.Contains(string(notified[0].Stack), "TestFailurePolicies") {
 		t.Errorf("notified: %v", notified)
+	}
+}
+
+func TestABatchHandlerGetsSlicesAndFailsWhole(t *testing.T) {
+	r := newRing[int](t, 16)
+	var got []string
+	r.Handle(&ring.Handler[int]{
+		Batch: func(first uint64, events []int) error {
+			if got = append(got, fmt.Sprint(first, events)); first == 5 {
+				return errBad
+			}
+			return nil
+		},
+		OnFailure: ring.Notify(func(f *ring.Failure) { got = append(got, fmt.Sprint("failed at ", f.Sequence)) }),
+	})
+	p := r.Producer(nil)
+	r.Start()
+	for range 4 {
+		first, _ := p.Claim(5)
+		for seq := first; seq < first+5; seq++ {
+			*r.At(seq) = int(seq)
+		}
+		p.Publish(first, 5)
+		must(t, r.Drain(t.Context()))
+	}
+	r.Close()
+	want := []string{"0 [0 1 2 3 4]", "5 [5 6 7 8 9]", "failed at 5", "10 [10 11 12 13 14]", "15 [15]", "16 [16 17 18 19]"}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
+// The speed of single events rests on this, and nothing else would notice its loss.
+func TestTheUsualClaimAndPublishAreInlined(t *testing.T) {
+	output, err := exec.Command("go", "build", "-gcflags=-m", ".").CombinedOutput()
+	must(t, err)
+	for _, name := range []string{"(*Producer).Claim", "(*Producer).TryClaim", "(*Producer).Publish", "publishAlone"} {
+		if !strings.Contains(string(output), "can inline "+name+"\n") {
+			t.Errorf("%s is too complex to inline", name)
+		}
 	}
 }
 

@@ -60,10 +60,13 @@ func TestJSONKeys(t *testing.T) {
 	node := startNode(t, child.OnLoopback(program, "--data", dir))
 	for command, keys := range map[string]string{
 		"demo --count 100": "acknowledged lost duplicated failover_ms",
-		"load --count 100 --to " + node.Listen.String(): "sent acknowledged per_second p50_us p99_us",
-		"status --admin " + node.Admin.String():         "role at_risk committed packet_path direct_io",
-		"plan":                                          "cores housekeeping threads profile cmdline",
-		"journal replay " + dir:                         "last_sequence state_digest output_digest",
+		"load --count 100 --to " + node.Listen.String():           "sent acknowledged per_second p50_us p99_us",
+		"status --admin " + node.Admin.String():                   "role at_risk committed packet_path direct_io",
+		"bench ring --shape batches --jar= --rounds 1 --time 1ms": "results ratios notes",
+		"bench wait --rounds 1 --time 1ms":                        "results",
+		"bench jitter --time 1ms":                                 "results",
+		"plan":                                                    "cores housekeeping threads profile cmdline",
+		"journal replay " + dir:                                   "last_sequence state_digest output_digest",
 	} {
 		got := decode[map[string]json.RawMessage](t, here.run(t, append(strings.Fields(command), "--json")...))
 		for key := range strings.FieldsSeq(keys) {
@@ -108,6 +111,9 @@ func TestMistakesNameCauseAndCure(t *testing.T) {
 		"load --orders kept.csv --trades kept.csv": `overwrite the order file`,
 		"load --orders=" + to:                      `--orders: the name is empty`,
 		"run --data=" + free:                       `--data: the name is empty`,
+		"bench ring --shape star":                  `unknown shape "star": use one-to-one`,
+		"bench wait --rounds 0":                    `0 rounds: use from 1`,
+		"bench jitter --cpus 8000":                 `cannot use CPU 8000: choose among`,
 		"load --window 0":                          `--window 0: use from 1 to 16384`,
 		"load --count 0":                           `--count 0: use from 1`,
 		"load --rate=-1":                           `--rate -1: use from`,

@@ -8,11 +8,6 @@ import "unsafe"
 // keep n small. It must be at least 1.
 func Pause(n int)
 
-// Prefetch starts to load the cache line at p.
-//
-//go:noescape
-func Prefetch(p unsafe.Pointer)
-
 // Fence keeps earlier loads before later loads, and earlier stores before later stores.
 func Fence()
 

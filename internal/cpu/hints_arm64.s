@@ -9,11 +9,6 @@ again:
 	BGT  again
 	RET
 
-TEXT ·Prefetch(SB), NOSPLIT, $0-8
-	MOVD p+0(FP), R0
-	PRFM (R0), PLDL1KEEP
-	RET
-
 TEXT ·Fence(SB), NOSPLIT, $0-0
 	DMB $0xb // ISH
 	RET

@@ -1,0 +1,175 @@
+package benchmarks
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spindle/spindle/busyspin"
+	"github.com/spindle/spindle/ring"
+)
+
+func spindleContestants(s shape, at seating) (all []contestant) {
+	options := []busyspin.Options{{Strategy: busyspin.Yield}, {Strategy: busyspin.Block}, {Strategy: busyspin.Sleep}}
+	if at.ownCores() {
+		options = append(options, busyspin.Options{Strategy: busyspin.Spin})
+	}
+	if at.ownCores() && s.name != pingPong {
+		for _, linger := range []time.Duration{time.Microsecond, 10 * time.Microsecond} {
+			options = append(options, busyspin.Options{Strategy: busyspin.Spin, Linger: linger})
+		}
+	}
+	for _, o := range options {
+		c := contestant{spindle, o.Strategy.String(), func(d time.Duration) (trial, error) { return stream(s, at.cpus, o, d) }}
+		if s.name == pingPong {
+			c.run = func(d time.Duration) (trial, error) { return bounce(at.cpus, o, d) }
+		}
+		if o.Linger > 0 {
+			c.strategy += ", linger " + o.Linger.String()
+		}
+		all = append(all, c)
+	}
+	return all
+}
+
+// stream sends events through a shape as fast as it takes them.
+func stream(s shape, cpus []int, o busyspin.Options, d time.Duration) (trial, error) {
+	r, err := ring.New[int64](ringSize)
+	if err != nil {
+		return trial{}, err
+	}
+	waiters, closeWaiters, err := newWaiters(slices.Repeat([]busyspin.Options{o}, s.threads())...)
+	if err != nil {
+		return trial{}, err
+	}
+	defer closeWaiters()
+	sent, sums := make([]tally, s.producers), make([]tally, s.threads()-s.producers)
+	wire(r, s, sums, cpus[s.producers:], waiters[s.producers:])
+	var p *ring.Producer
+	if s.producers == 1 {
+		p = r.Producer(waiters[0])
+	} else {
+		p = r.SharedProducer()
+	}
+	r.Start()
+
+	send := sendSingly
+	if s.batch > 1 {
+		send = sendBatches
+	}
+	startNs := busyspin.Now()
+	var jobs []func()
+	for i := range sent {
+		jobs = append(jobs, func() {
+			produceFor(startNs+int64(d), &sent[i], func(from, to int64) {
+				send(r, p, from, to)
+				waiters[i].Wait(chunk) // Keeps the guard ticking.
+			})
+		})
+	}
+	err = together(cpus, jobs...)
+	r.Close()
+	if err := errors.Join(err, r.Wait()); err != nil {
+		return trial{}, err
+	}
+	return rate(sent, sums, startNs)
+}
+
+func wire(r *ring.Ring[int64], s shape, sums []tally, cpus []int, waiters []*busyspin.Waiter) {
+	next, add := 0, r.Handle
+	for _, width := range s.layers {
+		var layer []*ring.Handler[int64]
+		for range width {
+			sum, cpu := &sums[next], cpus[next]
+			h := &ring.Handler[int64]{Waiter: waiters[next], Setup: func() error { return place(cpu) }}
+			if s.batch == 1 {
+				h.Event = sum.addEvent
+			} else {
+				h.Batch = sum.addBatch
+			}
+			layer = append(layer, h)
+			next++
+		}
+		add = add(layer...).Then
+	}
+}
+
+func (t *tally) addEvent(_ uint64, n *int64, _ bool) error {
+	t.n += *n
+	return nil
+}
+
+func (t *tally) addBatch(_ uint64, events []int64) error {
+	sum := t.n
+	for _, n := range events {
+		sum += n
+	}
+	t.n = sum
+	return nil
+}
+
+// sendSingly drops its events once the ring is closed, which only a failure does and Wait reports.
+func sendSingly(r *ring.Ring[int64], p *ring.Producer, from, to int64) {
+	for n := from; n < to; n++ {
+		if seq, err := p.Claim(1); err == nil {
+			*r.At(seq) = n
+			p.Publish(seq, 1)
+		}
+	}
+}
+
+func sendBatches(r *ring.Ring[int64], p *ring.Producer, from, to int64) {
+	for n := from; n < to; n += batchSize {
+		if first, err := p.Claim(batchSize); err == nil {
+			events := r.Slice(first, first+batchSize) // Whole, since the batch divides the ring.
+			for i := range events {
+				events[i] = n + int64(i)
+			}
+			p.Publish(first, batchSize)
+		}
+	}
+}
+
+// bounce times one event that two handlers pass back and forth through two rings.
+func bounce(cpus []int, o busyspin.Options, d time.Duration) (trial, error) {
+	out, err1 := ring.New[int64](ringSize)
+	back, err2 := ring.New[int64](ringSize)
+	waiters, closeWaiters, err3 := newWaiters(o, o)
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return trial{}, err
+	}
+	defer closeWaiters()
+	ping, pong, watch := out.Producer(nil), back.Producer(nil), newStopwatch(d)
+	pass := func(r *ring.Ring[int64], p *ring.Producer, n int64) error {
+		seq, err := p.Claim(1)
+		if err == nil {
+			*r.At(seq) = n
+			p.Publish(seq, 1)
+		}
+		return err
+	}
+	back.Handle(&ring.Handler[int64]{Waiter: waiters[0], Setup: func() error { return place(cpus[0]) }, Event: func(_ uint64, n *int64, _ bool) error {
+		if !watch.lap() {
+			back.Close()
+			return nil
+		}
+		return pass(out, ping, *n+1)
+	}})
+	out.Handle(&ring.Handler[int64]{
+		Waiter: waiters[1], Event: func(_ uint64, n *int64, _ bool) error { return pass(back, pong, *n) },
+		Setup: func() error {
+			err := place(cpus[1])
+			if err != nil {
+				back.Close()
+				return err
+			}
+			return pass(back, pong, 0)
+		},
+	})
+	back.Start()
+	out.Start()
+	err := back.Wait()
+	out.Close()
+	err = errors.Join(err, out.Wait())
+	return watch.trial(), err
+}
