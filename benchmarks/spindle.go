@@ -140,14 +140,6 @@ func bounce(cpus []int, o busyspin.Options, d time.Duration) (trial, error) {
 	}
 	defer closeWaiters()
 	ping, pong, watch := out.Producer(nil), back.Producer(nil), newStopwatch(d)
-	pass := func(r *ring.Ring[int64], p *ring.Producer, n int64) error {
-		seq, err := p.Claim(1)
-		if err == nil {
-			*r.At(seq) = n
-			p.Publish(seq, 1)
-		}
-		return err
-	}
 	back.Handle(&ring.Handler[int64]{Waiter: waiters[0], Setup: func() error { return place(cpus[0]) }, Event: func(_ uint64, n *int64, _ bool) error {
 		if !watch.lap() {
 			back.Close()
@@ -172,4 +164,13 @@ func bounce(cpus []int, o busyspin.Options, d time.Duration) (trial, error) {
 	out.Close()
 	err = errors.Join(err, out.Wait())
 	return watch.trial(), err
+}
+
+func pass(r *ring.Ring[int64], p *ring.Producer, n int64) error {
+	seq, err := p.Claim(1)
+	if err == nil {
+		*r.At(seq) = n
+		p.Publish(seq, 1)
+	}
+	return err
 }

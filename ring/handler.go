@@ -136,46 +136,57 @@ func (r *runner[T]) handleUntilFailure() (failure *Failure) {
 		}
 		r.poller.Release(r.at)
 	}()
-	for p := r.poller; ; {
-		from, to := p.batch()
-		if from < to {
-			if err := r.handle(from, to); err != nil {
-				return &Failure{Err: err}
-			}
-			p.Release(r.at)
-		} else if from >= p.ring.end.Load() {
-			return nil
+	if err := r.handleUntilError(); err != nil {
+		return &Failure{Err: err}
+	}
+	return nil
+}
+
+// handleUntilError leaves r.at at the event that failed. The usual case is spelt out, because
+// calls between seeing the cursor move and handling the event add a fifth to a round trip.
+func (r *runner[T]) handleUntilError() (err error) {
+	p, ring := r.poller, r.poller.ring
+	usual := r.Batch == nil && ring.overhang == 0
+	for {
+		if p.source != nil {
+			p.limit = p.source.Load()
+		} else {
+			p.Available()
 		}
+		from, to := r.at, p.batchEnd()
+		switch {
+		case from == to && from >= ring.end.Load():
+			return nil
+		case from == to:
+			r.Waiter.Wait(0)
+			continue
+		case usual:
+			for ; r.at < to; r.at++ {
+				if err := r.Event(r.at, ring.At(r.at), r.at+1 == to); err != nil {
+					return err
+				}
+			}
+		case r.Batch != nil:
+			err = r.handleBatch(to)
+		default:
+			err = r.handleRecords(to)
+		}
+		if err != nil {
+			return err
+		}
+		p.Release(r.at)
 		r.Waiter.Wait(int(r.at - from))
 	}
 }
 
-// handle passes on one batch, and leaves r.at after it, or at the event that failed.
-func (r *runner[T]) handle(from, to uint64) error {
-	ring := r.poller.ring
-	if ring.overhang > 0 {
-		return r.handleRecords(to)
-	}
-	events := ring.slice(from, to)
-	r.batchEnd = from + uint64(len(events))
-	if r.Batch == nil {
-		return r.handleEvents(events)
-	}
-	err := r.Batch(from, events)
+func (r *runner[T]) handleBatch(to uint64) error {
+	events := r.poller.ring.slice(r.at, to)
+	r.batchEnd = r.at + uint64(len(events))
+	err := r.Batch(r.at, events)
 	if err == nil {
 		r.at = r.batchEnd
 	}
 	return err
-}
-
-func (r *runner[T]) handleEvents(events []T) error {
-	for i := range events {
-		if err := r.Event(r.at, &events[i], i == len(events)-1); err != nil {
-			return err
-		}
-		r.at++
-	}
-	return nil
 }
 
 func (r *runner[T]) handleRecords(to uint64) error {

@@ -2,6 +2,7 @@ package ring
 
 import (
 	"fmt"
+	"sync/atomic"
 
 	"github.com/spindle/spindle/internal/cpu"
 )
@@ -12,6 +13,7 @@ type Poller[T any] struct {
 	_ cpu.Pad
 	Group[T]
 	upstream []*cursor
+	source   *atomic.Uint64 // The one word that says what is available, if there is only one.
 	done     *cursor
 	next     uint64 // The first sequence not yet released.
 	limit    uint64 // The first sequence not known to be available.
@@ -43,8 +45,16 @@ func (p *Poller[T]) Release(to uint64) {
 // Poll passes the waiting events to handle as one batch, releases them, and returns their
 // count. A batch ends after about a quarter of the ring, so that the producer can go on.
 func (p *Poller[T]) Poll(handle func(seq uint64, event *T, endOfBatch bool)) (count int) {
-	seq, to := p.batch()
-	for ; seq < to; count++ {
+	if p.source != nil { // Spelt out, as for a handler.
+		p.limit = p.source.Load()
+	} else {
+		p.Available()
+	}
+	if p.next == p.limit {
+		return 0
+	}
+	seq := p.next
+	for to := p.batchEnd(); seq < to; count++ {
 		event := p.ring.At(seq)
 		next := seq + p.ring.width(event)
 		handle(seq, event, next >= to)
@@ -54,8 +64,5 @@ func (p *Poller[T]) Poll(handle func(seq uint64, event *T, endOfBatch bool)) (co
 	return count
 }
 
-// batch returns the range in which the events of the next batch start.
-func (p *Poller[T]) batch() (from, to uint64) {
-	from, to = p.Available()
-	return from, min(to, from+p.ring.size/4+1)
-}
+// batchEnd returns the sequence below which the events of the next batch start.
+func (p *Poller[T]) batchEnd() uint64 { return min(p.limit, p.next+p.ring.size/4+1) }

@@ -52,6 +52,7 @@ type graph[T any] struct {
 	overhang uint64 // Slots after the last, for a record that wraps. Zero for fixed events.
 	lifecycle
 	handlers []*runner[T]
+	pollers  []*Poller[T]
 }
 
 func (r *graph[T]) init(size, overhang int) {
@@ -81,6 +82,14 @@ func (r *graph[T]) width(event *T) uint64 {
 
 // Start ends the wiring, allows claims, and starts a goroutine for each handler.
 func (r *graph[T]) Start() {
+	r.mustBeWiring()
+	for _, p := range r.pollers {
+		if len(p.upstream) == 1 {
+			p.source = &p.upstream[0].at
+		} else if len(p.upstream) == 0 && r.ends == nil {
+			p.source = &r.published.at
+		}
+	}
 	r.seal()
 	for _, h := range r.handlers {
 		r.running.Go(h.run)
@@ -106,7 +115,6 @@ func (r *lifecycle) mustBeWiring() {
 }
 
 func (r *lifecycle) seal() {
-	r.mustBeWiring()
 	for _, c := range r.consumers {
 		if !c.followed {
 			r.gates = append(r.gates, c)

@@ -57,5 +57,7 @@ func (g Group[T]) Poller(w Waiter) *Poller[T] {
 		c.followed = true
 		c.sleepers.add(w)
 	}
-	return &Poller[T]{Group: Group[T]{r, []*cursor{done}}, upstream: g.cursors, done: done}
+	p := &Poller[T]{Group: Group[T]{r, []*cursor{done}}, upstream: g.cursors, done: done}
+	r.pollers = append(r.pollers, p)
+	return p
 }
