@@ -121,9 +121,7 @@ func streamBatches(start starter, d time.Duration) (trial, error) {
 		produceFor(startNs+int64(d), &sent[0], func(from, to int64) {
 			for n := from; n < to; n += batchSize {
 				var batch [batchSize]int64
-				for i := range batch {
-					batch[i] = n + int64(i)
-				}
+				number(batch[:], n)
 				c <- batch
 			}
 		})
