@@ -18,7 +18,8 @@
 // Events are numbered from 0 by 64-bit sequences. Every consumer sees every event, once those
 // that it was wired after are done with it, and a slot is reused only when all are done.
 //
-// There are three kinds of consumer. A [Handler] gets a goroutine of its own. A [Poller] is
+// There are three kinds of consumer. A [Handler] gets a goroutine of its own, and takes events
+// one by one or, fastest, as slices. A [Poller] is
 // driven by hand, so that one thread can serve several. A [Reader] never holds the producer
 // back, and is told when it has been lapped.
 //
