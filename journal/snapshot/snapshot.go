@@ -1,0 +1,216 @@
+// Package snapshot keeps the snapshots of a data directory: compressed, checksummed, and there
+// whole or not at all. It does not know what they hold.
+package snapshot
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/spindle/spindle/internal/disk"
+)
+
+const (
+	suffix     = ".snapshot"
+	windowSize = 1 << 20 // Of the compressor, in bytes. It bounds the memory that reading takes.
+)
+
+// Store is the snapshots of one data directory, each named by its sequence. A Store is for one
+// goroutine at a time. Any number may read a directory, but only the holder of its lock may
+// change it.
+type Store struct {
+	disk    disk.Disk
+	dataDir string
+	dir     string
+	buffer  []byte
+	encoder *zstd.Encoder
+	decoder *zstd.Decoder
+}
+
+// In returns the snapshots of a data directory. It touches nothing.
+func In(dataDir string) *Store { return on(disk.OS{}, dataDir) }
+
+func on(d disk.Disk, dataDir string) *Store {
+	return &Store{disk: d, dataDir: dataDir, dir: filepath.Join(dataDir, "snapshots"), buffer: make([]byte, 64<<10)}
+}
+
+// Path returns the name of a snapshot's file.
+func (s *Store) Path(sequence uint64) string {
+	return filepath.Join(s.dir, fmt.Sprintf("%020d%s", sequence, suffix))
+}
+
+// List returns the sequences of the snapshots in ascending order, whether or not they are whole.
+func (s *Store) List() (sequences []uint64, err error) {
+	names, err := s.disk.List(s.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("list %s: %w", s.dir, err)
+	}
+	for _, name := range names {
+		if sequence, err := strconv.ParseUint(strings.TrimSuffix(name, suffix), 10, 64); err == nil && filepath.Base(s.Path(sequence)) == name {
+			sequences = append(sequences, sequence)
+		}
+	}
+	return sequences, nil
+}
+
+// Write saves what write produces, and returns the size of the file. The same state gives the
+// same bytes.
+func (s *Store) Write(h Header, write func(io.Writer) error) (size int64, err error) {
+	if s.encoder == nil {
+		s.encoder, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(windowSize), zstd.WithLowerEncoderMem(true), zstd.WithZeroFrames(true))
+		if err != nil {
+			return 0, err
+		}
+	}
+	return s.publish(h.Sequence, func(f io.Writer) error {
+		sum := sha256.New()
+		summed := io.MultiWriter(f, sum)
+		if _, err := summed.Write(h.encode()); err != nil {
+			return err
+		}
+		s.encoder.Reset(summed)
+		if err := write(s.encoder); err != nil {
+			return err
+		}
+		if err := s.encoder.Close(); err != nil {
+			return err
+		}
+		_, err := f.Write(sum.Sum(nil))
+		return err
+	})
+}
+
+// Install saves a file that Copy produced.
+func (s *Store) Install(sequence uint64, copied io.Reader) error {
+	_, err := s.publish(sequence, func(f io.Writer) error {
+		_, err := io.CopyBuffer(f, copied, s.buffer)
+		return err
+	})
+	return err
+}
+
+// publish gives a file its name only once it has been read back from the disk and found whole.
+func (s *Store) publish(sequence uint64, write func(io.Writer) error) (size int64, err error) {
+	draft := filepath.Join(s.dir, "draft")
+	steps := []func() error{
+		func() error { return s.disk.MakeDir(s.dir) },
+		func() error { return s.disk.SyncDir(s.dataDir) },
+		func() error { return s.writeDraft(draft, write) },
+		func() error {
+			return s.withChecked(draft, sequence, func(f *file, _ Header, _ io.Reader) error {
+				size = f.size
+				return nil
+			})
+		},
+		func() error { return s.disk.Rename(draft, s.Path(sequence)) },
+		func() error { return s.disk.SyncDir(s.dir) },
+	}
+	for _, step := range steps {
+		if err := step(); err != nil {
+			_ = s.disk.Remove(draft) // If it stays, the next one replaces it.
+			return 0, fmt.Errorf("write %s: %w", s.Path(sequence), err)
+		}
+	}
+	return size, nil
+}
+
+func (s *Store) writeDraft(path string, write func(io.Writer) error) error {
+	handle, err := s.disk.Open(path, disk.Write|disk.Create)
+	if err != nil {
+		return err
+	}
+	f := &file{disk: s.disk, handle: handle}
+	if err = write(f); err == nil {
+		err = f.flush()
+	}
+	return errors.Join(err, f.Close())
+}
+
+func (s *Store) withChecked(path string, sequence uint64, use func(f *file, h Header, compressed io.Reader) error) error {
+	handle, err := s.disk.Open(path, 0)
+	if err != nil {
+		return err
+	}
+	f := &file{disk: s.disk, handle: handle}
+	defer f.Close()
+	if f.size, err = s.disk.Size(handle); err != nil {
+		return err
+	}
+	_ = f.flush() // Only to get past the cache, so a read-only file system may refuse.
+	h, compressed, err := check(f, f.size, sequence, s.buffer)
+	if err != nil {
+		return err
+	}
+	return use(f, h, compressed)
+}
+
+// use names the file in any error. One for a snapshot that is not there wraps fs.ErrNotExist.
+func (s *Store) use(sequence uint64, use func(f *file, h Header, compressed io.Reader) error) error {
+	if err := s.withChecked(s.Path(sequence), sequence, use); err != nil {
+		return fmt.Errorf("%s: %w", s.Path(sequence), err)
+	}
+	return nil
+}
+
+// Check reads a snapshot from the disk, and verifies its checksum.
+func (s *Store) Check(sequence uint64) (header Header, size int64, err error) {
+	err = s.use(sequence, func(f *file, h Header, _ io.Reader) error {
+		header, size = h, f.size
+		return nil
+	})
+	return header, size, err
+}
+
+// Read checks a snapshot, and only then passes read what Write was given.
+func (s *Store) Read(sequence uint64, read func(Header, io.Reader) error) (err error) {
+	if s.decoder == nil {
+		s.decoder, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(windowSize), zstd.WithDecoderLowmem(true))
+		if err != nil {
+			return err
+		}
+	}
+	return s.use(sequence, func(_ *file, h Header, compressed io.Reader) error {
+		if err := s.decoder.Reset(compressed); err != nil {
+			return err
+		}
+		return read(h, s.decoder)
+	})
+}
+
+// Copy checks a snapshot, and then writes its file to w.
+func (s *Store) Copy(sequence uint64, w io.Writer) error {
+	return s.use(sequence, func(f *file, _ Header, _ io.Reader) error {
+		_, err := io.CopyBuffer(w, io.NewSectionReader(f, 0, f.size), s.buffer)
+		return err
+	})
+}
+
+// Remove deletes a snapshot for good.
+func (s *Store) Remove(sequence uint64) error {
+	return s.changed("remove", sequence, s.disk.Remove(s.Path(sequence)))
+}
+
+// SetAside renames a snapshot that must not be used, and returns the new name. Only the last such
+// file is kept.
+func (s *Store) SetAside(sequence uint64) (string, error) {
+	path := filepath.Join(s.dir, "unusable")
+	return path, s.changed("set aside", sequence, s.disk.Rename(s.Path(sequence), path))
+}
+
+func (s *Store) changed(action string, sequence uint64, err error) error {
+	if err == nil {
+		err = s.disk.SyncDir(s.dir)
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", action, s.Path(sequence), err)
+	}
+	return nil
+}
