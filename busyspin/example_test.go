@@ -18,11 +18,11 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer waiter.Close()
 	numbers, err := ring.New[int](64)
 	if err != nil {
 		log.Fatal(err)
 	}
+	defer waiter.Close()
 	producer, poller := numbers.Producer(nil), numbers.Poller(waiter)
 	numbers.Start()
 

@@ -199,8 +199,8 @@ func TestLoadIsPacedAndSeesItsOrdersTaken(t *testing.T) {
 	if got := string(maker.output(t)); got != "instrument,maker,taker,price,quantity\nA,1,7,5,1\n" {
 		t.Errorf("trades: %q", got)
 	}
-	report := maker.stderr.String()
-	if r := decode[struct{ Seconds float64 }](t, []byte(report[strings.Index(report, "{"):])); r.Seconds < 0.4 {
+	_, report, _ := strings.Cut(maker.stderr.String(), "{")
+	if r := decode[struct{ Seconds float64 }](t, []byte("{"+report)); r.Seconds < 0.4 {
 		t.Errorf("three orders at five a second took %v s", r.Seconds)
 	}
 }
