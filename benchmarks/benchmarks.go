@@ -3,6 +3,7 @@
 package benchmarks
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -82,6 +83,24 @@ func medianLatency[Trial any](trials []Trial, of func(Trial) Latency) Latency {
 		median(trials, func(t Trial) float64 { return of(t).P50Ns }),
 		median(trials, func(t Trial) float64 { return of(t).P99Ns }),
 		median(trials, func(t Trial) float64 { return of(t).P999Ns }),
+	}
+}
+
+// interruptibly returns when ctx ends, and leaves the trial to run out. A trial has no check of
+// its own, which would be part of what it measures.
+func interruptibly[Trial probed | WaitResult](ctx context.Context, run func() (Trial, error)) (none Trial, _ error) {
+	var t Trial
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		t, err = run()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return t, err
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 var briefly = Schedule{Rounds: 1, Time: 5 * time.Millisecond}
 
 func TestEveryContestantRunsEveryShape(t *testing.T) {
-	topology, err := affinity.Discover("")
+	topology, err := discover(affinity.CPUSet{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,7 +75,7 @@ func TestRatiosCompareTheBestAtOneDistance(t *testing.T) {
 }
 
 func TestWaitCoversEveryStrategyAndPlacement(t *testing.T) {
-	topology, _ := affinity.Discover("")
+	topology, _ := discover(affinity.CPUSet{})
 	results, err := Wait(t.Context(), briefly)
 	if err != nil || len(results) != 4*len(topology.Placements()) {
 		t.Fatalf("%+v, %v", results, err)

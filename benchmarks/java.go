@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -77,7 +78,9 @@ func commas(numbers []int) string {
 // stopAll ends the JVMs of the contestants so far.
 func (p *javaPeer) stopAll() {
 	for _, j := range p.running {
+		j.mu.Lock()
 		j.stop()
+		j.mu.Unlock()
 	}
 	p.running = nil
 }
@@ -89,6 +92,7 @@ func (p *javaPeer) close() {
 
 // jvm stays up between its trials, with no thread running, and ends when its input does.
 type jvm struct {
+	mu     sync.Mutex // An interrupted trial may still be running at stop.
 	cmd    *exec.Cmd
 	input  io.WriteCloser
 	output *bufio.Reader
@@ -96,6 +100,8 @@ type jvm struct {
 }
 
 func (j *jvm) run(d time.Duration) (t trial, err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	trials := 1
 	if j.cmd.Process == nil {
 		if err := j.start(); err != nil {

@@ -91,12 +91,13 @@ func (o *RingOptions) prepare() (t *affinity.Topology, cores []int, err error) {
 		return nil, nil, err
 	}
 	if o.CPUs.Len() > 0 {
-		return t, o.CPUs.CPUs(), nil
+		return t, o.CPUs.CPUs(), affinity.Confine(o.CPUs) // For the threads that are too many to pin.
 	}
 	return t, bestCores(t), nil
 }
 
-// discover reads the topology, and checks that the process may use some CPUs.
+// discover reads the topology, and checks that the process may use some CPUs. Given none, it
+// allows those that the process started on, and the isolated ones.
 func discover(cpus affinity.CPUSet) (*affinity.Topology, error) {
 	t, err := affinity.Discover("")
 	if err != nil {
@@ -104,6 +105,9 @@ func discover(cpus affinity.CPUSet) (*affinity.Topology, error) {
 	}
 	if outside := cpus.Difference(t.Allowed); outside.Len() > 0 {
 		return nil, fmt.Errorf("this process cannot use CPU %v: choose among %v", outside, t.Allowed)
+	}
+	if cpus.Len() == 0 && t.Inherited.Len() > 0 {
+		t.Allowed = t.Allowed.Intersection(t.Inherited.Union(t.Isolated))
 	}
 	return t, nil
 }
@@ -133,7 +137,7 @@ func (r *ringRun) runShape(ctx context.Context, s shape, at seating) error {
 	for round := range r.Rounds {
 		r.announce(s.name, round)
 		for i, c := range all {
-			t, err := runProbed(c, at, r.Time)
+			t, err := interruptibly(ctx, func() (probed, error) { return runProbed(c, at, r.Time) })
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			} else if err != nil {

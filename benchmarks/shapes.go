@@ -82,7 +82,8 @@ func (s seating) ownCores() bool { return s.cpus[0] != affinity.Unpinned }
 // seat gives each thread a core of its own if there are enough, and otherwise pins none.
 func seat(t *affinity.Topology, offered []int, threads int) seating {
 	if len(offered) < threads {
-		name := fmt.Sprintf("%d threads unpinned on %d CPUs", threads, t.Allowed.Len())
+		mask, _ := affinity.Current() // It is only for the name.
+		name := fmt.Sprintf("%d threads unpinned on CPUs %v", threads, mask)
 		return seating{name, slices.Repeat([]int{affinity.Unpinned}, threads)}
 	}
 	cpus := offered[:threads]

@@ -50,7 +50,7 @@ func Wait(ctx context.Context, s Schedule) (results []WaitResult, err error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	topology, err := affinity.Discover("")
+	topology, err := discover(affinity.CPUSet{})
 	if err != nil {
 		return nil, err
 	}
@@ -60,8 +60,8 @@ func Wait(ctx context.Context, s Schedule) (results []WaitResult, err error) {
 		for round := range s.Rounds {
 			s.announce(p.Name, round)
 			for i, strategy := range strategies {
-				t, err := waitTrial(p, strategy, s.Time)
-				if err := errors.Join(context.Cause(ctx), err); err != nil {
+				t, err := interruptibly(ctx, func() (WaitResult, error) { return waitTrial(p, strategy, s.Time) })
+				if err != nil {
 					return nil, fmt.Errorf("%v on %s: %w", strategy, p.Name, err)
 				}
 				trials[i] = append(trials[i], t)

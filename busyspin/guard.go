@@ -11,25 +11,25 @@ var guardErr = sync.OnceValue(checkGuard)
 // preemption in this program, and otherwise says why not.
 func Guard() error { return guardErr() }
 
-// spareProcessors are kept for the goroutines that are not guarded.
+// spareProcessors are kept for the goroutines that have no Waiter.
 const spareProcessors = 2
 
-var guarded struct {
+var waiters struct {
 	sync.Mutex
 	count int
 }
 
 func reserveProcessor() {
-	guarded.Lock()
-	defer guarded.Unlock()
-	guarded.count++
+	waiters.Lock()
+	defer waiters.Unlock()
+	waiters.count++
 	// Setting it, even to the same value, also stops the runtime from lowering it when the
 	// process's CPU mask shrinks.
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), guarded.count+spareProcessors))
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), waiters.count+spareProcessors))
 }
 
 func releaseProcessor() {
-	guarded.Lock()
-	defer guarded.Unlock()
-	guarded.count--
+	waiters.Lock()
+	defer waiters.Unlock()
+	waiters.count--
 }

@@ -96,7 +96,7 @@ func (c *parkCounter) Poll(int64) int {
 	if c.switches, c.lastNs = usage.Nvcsw, nowNs; nowNs > c.untilNs {
 		c.runner.Stop()
 	}
-	return 0
+	return int(nowNs >> 27 & 1) // Busy and idle by turns, for 134 ms each.
 }
 
 func countParks(t *testing.T, o Options, d time.Duration) (c *parkCounter, signals int) {

@@ -8,7 +8,7 @@ import (
 // Strategy names what a thread does while it has no work.
 type Strategy uint8
 
-// The strategies. The zero value, Block, is safe on any machine.
+// The strategies. The zero value, Block, leaves the CPU to others.
 const (
 	// Block parks the thread until it is woken. It suits a thread that shares its CPU.
 	Block Strategy = iota

@@ -1,6 +1,7 @@
 package busyspin
 
 import (
+	"fmt"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -36,6 +37,11 @@ type parking struct {
 func (p *parking) open(descriptors []int) error {
 	if len(descriptors) == 0 {
 		return nil
+	}
+	for _, fd := range descriptors {
+		if _, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err != nil {
+			return fmt.Errorf("descriptor %d: %w: give only open ones", fd, err)
+		}
 	}
 	event, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {

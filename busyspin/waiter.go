@@ -60,6 +60,7 @@ type Waiter struct {
 	_            cpu.Pad
 	options      Options
 	guarded      bool
+	closed       bool
 	turnPauses   int
 	lingerPauses int
 	spinTurns    int // SpinFor, in turns.
@@ -93,9 +94,8 @@ func NewWaiter(o Options) (*Waiter, error) {
 			return nil, fmt.Errorf("blocking waiter: %w", err)
 		}
 	}
-	if w.guarded = o.Strategy.Burns() && !o.NoGuard && Guard() == nil; w.guarded {
-		reserveProcessor()
-	}
+	w.guarded = (o.Strategy.Burns() || o.SpinFor+o.YieldFor > 0) && !o.NoGuard && Guard() == nil
+	reserveProcessor()
 	w.restart()
 	return w, nil
 }
@@ -184,8 +184,8 @@ func (w *Waiter) Guarded() bool { return w.guarded }
 
 // Close frees the Waiter. Nothing may call Wait or Wake during or after it.
 func (w *Waiter) Close() error {
-	if w.guarded {
-		w.guarded = false
+	if !w.closed {
+		w.closed = true
 		releaseProcessor()
 	}
 	return w.bell.close()

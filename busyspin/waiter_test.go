@@ -38,7 +38,7 @@ func pipe(t *testing.T) (readable int, w *os.File) {
 }
 
 func TestOptionsAreChecked(t *testing.T) {
-	for _, o := range []Options{{Strategy: 9}, {SpinFor: -1}, {Nap: 2 * time.Hour}, {Linger: time.Second}} {
+	for _, o := range []Options{{Strategy: 9}, {SpinFor: -1}, {Nap: 2 * time.Hour}, {Linger: time.Second}, {Descriptors: []int{1 << 20}}} {
 		if _, err := NewWaiter(o); err == nil {
 			t.Errorf("%+v was accepted", o)
 		}

@@ -9,6 +9,9 @@
 //	r.Start()
 //
 //	seq, err := p.Claim(1)
+//	if err != nil {
+//		return err
+//	}
 //	*r.At(seq) = order
 //	p.Publish(seq, 1)
 //
@@ -30,6 +33,6 @@
 // A [Waiter] says what a goroutine does when it cannot go on. The default suits a shared
 // machine; package busyspin has those for dedicated cores.
 //
-// Wiring happens on one goroutine before Start. Mistakes in it, like other misuse, panic.
+// Wiring happens on one goroutine before Start. Mistakes in it panic.
 // The package builds for amd64 and arm64.
 package ring

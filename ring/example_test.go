@@ -64,9 +64,12 @@ func ExampleRecords() {
 		copy(record.Payload(), text)
 		writer.Publish(seq)
 	}
-	poller.Poll(func(_ uint64, record *ring.Record, endOfBatch bool) {
-		fmt.Printf("%s %v\n", record.Payload(), endOfBatch)
-	})
+	r.Close()
+	for !poller.Done() {
+		poller.Poll(func(_ uint64, record *ring.Record, endOfBatch bool) {
+			fmt.Printf("%s %v\n", record.Payload(), endOfBatch)
+		})
+	}
 	// Output:
 	// short false
 	// somewhat longer true

@@ -17,13 +17,15 @@ type Handler[T any] struct {
 	// is the time to flush. It may change the event for those wired after it, but must not
 	// keep the pointer.
 	Event func(seq uint64, event *T, endOfBatch bool) error
-	// Batch, instead of Event, takes the waiting events in place, which saves a call for each. A
-	// failure counts against the whole batch, at its first sequence. Record rings cannot use it.
+	// Batch, instead of Event, takes the waiting events in place, up to a quarter of the ring, which
+	// saves a call for each. A failure counts against the whole batch, at its first sequence.
+	// Record rings cannot use it.
 	Batch func(first uint64, events []T) error
 	// OnFailure decides what follows an error or a panic: [Halt], which is the default, [Skip] or
 	// [Notify].
 	OnFailure Policy
-	// Waiter passes the time between events. The default yields briefly and then parks.
+	// Waiter passes the time between batches, and must be the handler's alone. The default yields
+	// briefly and then parks, which suits any goroutine that has no thread of its own.
 	Waiter Waiter
 	// Setup runs first, on the handler's goroutine: the place to pin it. An error halts the ring.
 	Setup func() error
@@ -47,8 +49,8 @@ func (f *Failure) Unwrap() error { return f.Err }
 // the next event. If so, later consumers still get the failed one.
 type Policy func(*Failure) (goOn bool)
 
-// Halt closes the ring. Consumers wired after the handler get every event before the failed
-// one, and no other. Wait and Drain return the Failure.
+// Halt closes the ring. Consumers wired after the handler get only the batches that it
+// finished, so nothing that it had yet to flush. Wait and Drain return the Failure.
 func Halt(*Failure) bool { return false }
 
 // Skip goes on with the next event.
@@ -86,6 +88,7 @@ func newRunner[T any](after Group[T], h *Handler[T]) *runner[T] {
 		r.OnFailure = Halt
 	}
 	r.poller = after.Poller(r.Waiter)
+	after.ring.ownWaiters = append(after.ring.ownWaiters, r.Waiter)
 	return r
 }
 
@@ -97,8 +100,8 @@ func (r *runner[T]) run() {
 			failure = panicked(value)
 		}
 		if failure != nil {
-			failure.Handler, failure.Sequence = r.Name, r.poller.next
-			r.poller.ring.halt(failure)
+			failure.Handler, failure.Sequence = r.Name, r.at
+			r.poller.ring.halt(failure, r.poller.next)
 		}
 	}()
 	failure = r.serve()
@@ -119,13 +122,13 @@ func (r *runner[T]) serve() *Failure {
 		if r.Batch == nil {
 			r.batchEnd = r.at + r.poller.ring.width(r.poller.ring.At(r.at))
 		}
-		r.at = r.batchEnd
-		r.poller.Release(r.at)
+		if r.at = r.batchEnd; r.Batch != nil || r.at >= r.poller.batchEnd() {
+			r.poller.Release(r.at)
+		}
 	}
 }
 
-// handleUntilFailure returns nil at the ring's end. After a failure it has released the events
-// before the failed one.
+// handleUntilFailure returns nil at the ring's end.
 func (r *runner[T]) handleUntilFailure() (failure *Failure) {
 	defer func() {
 		if value := recover(); value != nil {
@@ -134,7 +137,6 @@ func (r *runner[T]) handleUntilFailure() (failure *Failure) {
 		if failure != nil {
 			failure.Handler, failure.Sequence = r.Name, r.at
 		}
-		r.poller.Release(r.at)
 	}()
 	if err := r.handleUntilError(); err != nil {
 		return &Failure{Err: err}
@@ -167,7 +169,7 @@ func (r *runner[T]) handleUntilError() (err error) {
 				}
 			}
 		case r.Batch != nil:
-			err = r.handleBatch(to)
+			err = r.handleBatch()
 		default:
 			err = r.handleRecords(to)
 		}
@@ -179,8 +181,9 @@ func (r *runner[T]) handleUntilError() (err error) {
 	}
 }
 
-func (r *runner[T]) handleBatch(to uint64) error {
-	events := r.poller.ring.slice(r.at, to)
+func (r *runner[T]) handleBatch() error {
+	p := r.poller
+	events := p.ring.slice(r.at, min(p.limit, r.at+p.ring.size/4+1))
 	r.batchEnd = r.at + uint64(len(events))
 	err := r.Batch(r.at, events)
 	if err == nil {

@@ -43,7 +43,8 @@ func (p *Poller[T]) Release(to uint64) {
 }
 
 // Poll passes the waiting events to handle as one batch, releases them, and returns their
-// count. A batch ends after about a quarter of the ring, so that the producer can go on.
+// count. A batch ends after 1,024 events, 64 KiB of records or about a quarter of the ring, so
+// that the producer can go on and the caller can call its Waiter.
 func (p *Poller[T]) Poll(handle func(seq uint64, event *T, endOfBatch bool)) (count int) {
 	if p.source != nil { // Spelt out, as for a handler.
 		p.limit = p.source.Load()
@@ -64,5 +65,9 @@ func (p *Poller[T]) Poll(handle func(seq uint64, event *T, endOfBatch bool)) (co
 	return count
 }
 
+// Done reports whether the ring has been closed or halted, and the poller has released all that it
+// is to get. Check it between a poll and a wait: closing wakes the poller's Waiter.
+func (p *Poller[T]) Done() bool { return p.next >= p.ring.end.Load() }
+
 // batchEnd returns the sequence below which the events of the next batch start.
-func (p *Poller[T]) batchEnd() uint64 { return min(p.limit, p.next+p.ring.size/4+1) }
+func (p *Poller[T]) batchEnd() uint64 { return min(p.limit, p.next+p.ring.batchLimit) }

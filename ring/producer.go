@@ -84,6 +84,8 @@ func claimWaiting(p *Producer, n uint64) (uint64, error) {
 				p.waiter.Wait(int(p.free - first))
 			}
 			return first, err
+		case attempt == 0 && p.ring.ends == nil && p.next+n-p.ring.head() > p.ring.size:
+			panic("ring: this claim would wait for ever, for slots that the producer itself has not published")
 		case p.waiter != nil:
 			p.waiter.Wait(0)
 		default:
@@ -140,28 +142,31 @@ func (p *Producer) prefetch() {
 	}
 }
 
-// Publish hands a claim, and all that was written to its slots, to the consumers.
+// Publish hands a claim, and all that was written to its slots, to the consumers. Never call it
+// after a claim that failed. An exclusive producer panics on slots that it does not hold.
 func (p *Producer) Publish(first uint64, n int) {
-	p.publish(first, uint64(n), publishAlone, publishAndWake)
+	p.publish(first+uint64(n), first, publishAlone, publishChecked)
 }
 
-type publisher func(p *Producer, first, n uint64)
+type publisher func(p *Producer, end, first uint64)
 
-func (p *Producer) publish(first, n uint64, usual, otherwise publisher) {
-	if p.cursor != nil {
-		usual(p, first, n)
+func (p *Producer) publish(end, first uint64, usual, otherwise publisher) {
+	if end == p.next && p.cursor != nil {
+		usual(p, end, first)
 	} else {
-		otherwise(p, first, n)
+		otherwise(p, end, first)
 	}
 }
 
-func publishAlone(p *Producer, first, n uint64) { cpu.StoreRelease(p.cursor, first+n) }
+func publishAlone(p *Producer, end, _ uint64) { cpu.StoreRelease(p.cursor, end) }
 
-func publishAndWake(p *Producer, first, n uint64) {
+func publishChecked(p *Producer, end, first uint64) {
 	r := p.ring
 	word := &r.published.at
 	if r.ends != nil {
 		word = &r.ends[first&(r.size-1)]
+	} else if end != p.next && (end > p.next || end <= word.Load()) {
+		panic(fmt.Sprintf("ring: publish up to %d, but the producer holds %d up to %d", end, word.Load(), p.next))
 	}
-	r.published.sleepers.publish(word, first+n)
+	r.published.sleepers.publish(word, end)
 }

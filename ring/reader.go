@@ -34,7 +34,8 @@ func (r *Reader[T]) catchUp() {
 }
 
 // Next returns a copy of the next event, valid until the next call, or nil if there is none
-// yet. With ErrLapped it has skipped ahead to the producer, and seq is where it goes on.
+// yet. With ErrLapped it has skipped ahead to the producer, and seq is where it goes on. After
+// the last event of a closed ring the error is ErrClosed.
 func (r *Reader[T]) Next() (seq uint64, event *T, err error) {
 	if r.next >= r.limit {
 		r.refresh()
@@ -49,7 +50,9 @@ func (r *Reader[T]) Next() (seq uint64, event *T, err error) {
 		r.catchUp()
 		return r.next, nil, ErrLapped
 	}
-	if !available {
+	if !available && r.next >= r.ring.end.Load() {
+		return r.next, nil, ErrClosed
+	} else if !available {
 		return r.next, nil, nil
 	}
 	r.next += width

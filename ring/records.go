@@ -3,6 +3,7 @@ package ring
 import (
 	"fmt"
 	"math/bits"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -13,10 +14,10 @@ const RecordHeaderSize = 8
 const MaxRecordSize = 1 << 30
 
 // Record is the header of a byte string in a record ring. Its payload follows it in memory, so
-// use it only through the pointer that the ring gives.
+// use it only through the pointer that the ring gives. To keep one, copy its Payload.
 type Record struct {
-	_    [0]uint64 // Aligns the payload.
-	size uint32    // Header and payload.
+	_    [0]atomic.Uint64 // Aligns the payload, and makes go vet report a copy.
+	size uint32           // Header and payload.
 	// Tag is the producer's to set, for example to the payload's type.
 	Tag uint32
 }
@@ -32,7 +33,7 @@ func (r *Record) Slots() uint64 { return slotsFor(uint64(r.size)) }
 func slotsFor(size uint64) uint64 { return (size + RecordHeaderSize - 1) / RecordHeaderSize }
 
 // Records is a ring of byte strings of varying length. It is wired, started and closed like a
-// [Ring]. Each record is contiguous, even one that wraps.
+// [Ring], with [Record] for T. Each record is contiguous, even one that wraps.
 type Records struct {
 	graph[Record]
 	maxPayload int

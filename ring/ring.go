@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -15,6 +16,11 @@ import (
 const (
 	MaxSlots = 1 << 30
 	MaxBytes = 1 << 36
+)
+
+const (
+	maxBatchEvents = 1 << 10
+	maxBatchBytes  = 64 << 10
 )
 
 var (
@@ -47,9 +53,10 @@ func (r *Ring[T]) Slice(from, to uint64) []T { return r.slice(from, to) }
 
 // graph is what rings and record rings share: the slots, the wiring and the life cycle.
 type graph[T any] struct {
-	slots    []T
-	mask     uint64
-	overhang uint64 // Slots after the last, for a record that wraps. Zero for fixed events.
+	slots      []T
+	mask       uint64
+	overhang   uint64 // Slots after the last, for a record that wraps. Zero for fixed events.
+	batchLimit uint64 // In sequences.
 	lifecycle
 	handlers []*runner[T]
 	pollers  []*Poller[T]
@@ -59,6 +66,9 @@ func (r *graph[T]) init(size, overhang int) {
 	r.slots = make([]T, size+overhang)
 	clear(r.slots) // Takes the page faults now, instead of during the first lap.
 	r.size, r.mask, r.overhang = uint64(size), uint64(size-1), uint64(overhang)
+	if r.batchLimit = min(r.size/4+1, maxBatchEvents); overhang > 0 {
+		r.batchLimit = min(r.size/4+1, maxBatchBytes/RecordHeaderSize)
+	}
 	r.memory, r.slotSize = unsafe.Pointer(&r.slots[0]), uint64(unsafe.Sizeof(r.slots[0]))
 	r.stride = strideBytes / max(r.slotSize, 1)
 	r.end.Store(math.MaxUint64)
@@ -69,7 +79,8 @@ func (r *graph[T]) At(seq uint64) *T { return &r.slots[seq&r.mask] }
 
 func (r *graph[T]) slice(from, to uint64) []T {
 	first := from & r.mask
-	return r.slots[first:min(first+to-from, r.size)]
+	end := min(first+to-from, r.size)
+	return r.slots[first:end:end]
 }
 
 // width returns how many sequences an event takes up.
@@ -98,13 +109,14 @@ func (r *graph[T]) Start() {
 
 // lifecycle takes a ring from wiring through running to its end.
 type lifecycle struct {
-	started   atomic.Bool
-	end       atomic.Uint64 // Handlers stop here.
-	failure   atomic.Pointer[Failure]
-	producer  *Producer
-	consumers []*cursor
-	everyone  sleepers
-	running   sync.WaitGroup
+	started    atomic.Bool
+	end        atomic.Uint64 // Handlers stop here.
+	failure    atomic.Pointer[Failure]
+	producer   *Producer
+	consumers  []*cursor
+	everyone   sleepers
+	ownWaiters []Waiter // Those of handlers.
+	running    sync.WaitGroup
 	sequencer
 }
 
@@ -115,6 +127,11 @@ func (r *lifecycle) mustBeWiring() {
 }
 
 func (r *lifecycle) seal() {
+	for i, w := range r.ownWaiters {
+		if slices.Contains(r.ownWaiters[:i], w) || r.producer != nil && r.producer.waiter == w {
+			panic("ring: a handler shares its Waiter with another goroutine; give each its own")
+		}
+	}
 	for _, c := range r.consumers {
 		if !c.followed {
 			r.gates = append(r.gates, c)
@@ -160,10 +177,10 @@ func (r *lifecycle) Close() {
 	r.endAt(r.head())
 }
 
-// halt closes the ring, and lets no handler wait for the failed event or a later one.
-func (r *lifecycle) halt(f *Failure) {
+// halt closes the ring, and lets no handler wait for what the failed one has not released.
+func (r *lifecycle) halt(f *Failure, released uint64) {
 	r.failure.CompareAndSwap(nil, f)
-	r.endAt(f.Sequence)
+	r.endAt(released)
 	r.Close()
 }
 

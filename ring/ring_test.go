@@ -99,7 +99,7 @@ func TestClaimsAndReleases(t *testing.T) {
 			t.Fatalf("3 slots of 3: %d, %v", first, err)
 		}
 		p.Publish(first, 3)
-		if from, to := c.Available(); from != 1 || to != 9 || len(r.Slice(from, to)) != 7 || len(r.Slice(8, to)) != 1 {
+		if from, to := c.Available(); from != 1 || to != 9 || len(r.Slice(from, to)) != 7 || cap(r.Slice(8, to)) != 1 {
 			t.Errorf("available: %d to %d", from, to)
 		}
 	})
@@ -311,7 +311,7 @@ func TestFailurePolicies(t *testing.T) {
 			if failed != c.halts || errors.Is(claimErr, ring.ErrClosed) != c.halts || (drainErr != nil) != c.halts {
 				t.Fatalf("wait: %v; claim: %v; drain: %v", failure, claimErr, drainErr)
 			}
-			if c.halts && (failure.Handler != "fragile" || failure.Sequence != bad || downstream != bad) || !c.halts && downstream != events {
+			if c.halts && (failure.Handler != "fragile" || failure.Sequence != bad || downstream > bad || downstream < bad-1) || !c.halts && downstream != events {
 				t.Errorf("%v, and %d events went downstream", failure, downstream)
 			}
 		})
@@ -361,6 +361,37 @@ func TestTheUsualClaimAndPublishAreInlined(t *testing.T) {
 	}
 }
 
+func TestWhatAHandlerHasNotFlushedStaysUpstream(t *testing.T) {
+	r, downstream := newRing[int](t, 64), 0
+	poller := r.Handle(&ring.Handler[int]{Event: func(seq uint64, _ *int, endOfBatch bool) error {
+		if endOfBatch && seq > 10 {
+			return errBad
+		}
+		return nil
+	}}).Then(handler(func(uint64, *int) { downstream++ })).Poller(nil)
+	p, reader := r.Producer(nil), poller.Reader()
+	r.Start()
+	for range 2 {
+		first, _ := p.Claim(10)
+		p.Publish(first, 10)
+		for r.Backlog() > 0 && !poller.Done() {
+			poller.Poll(func(uint64, *int, bool) {})
+			runtime.Gosched()
+		}
+	}
+	read := 0
+	for _, _, err := reader.Next(); !errors.Is(err, ring.ErrClosed); _, _, err = reader.Next() {
+		read++
+	}
+	if failure, _ := errors.AsType[*ring.Failure](r.Wait()); failure.Sequence != 19 || downstream != 10 || read != 10 {
+		t.Errorf("%v, with %d events downstream and %d read", failure, downstream, read)
+	}
+}
+
+type idle struct{ ring.Waiter }
+
+func (idle) Parks() bool { return false }
+
 func TestAFailedSetupHalts(t *testing.T) {
 	r := newRing[int](t, 4)
 	h := handler(func(uint64, *int) {})
@@ -378,7 +409,15 @@ func TestMisusePanicsWithTheCure(t *testing.T) {
 		"one shared producer":   func(r *ring.Ring[int]) { r.Producer(nil); r.Producer(nil) },
 		"before Start":          func(r *ring.Ring[int]) { _, _ = r.Producer(nil).Claim(1) },
 		"the poller owns":       func(r *ring.Ring[int]) { r.Poller(nil).Release(1) },
-		"needs an Event":        func(r *ring.Ring[int]) { r.Handle(&ring.Handler[int]{}) },
+		"the producer holds":    func(r *ring.Ring[int]) { p := r.Producer(nil); r.Start(); p.Publish(0, 1) },
+		"wait for ever":         func(r *ring.Ring[int]) { p := r.Producer(nil); r.Start(); _, _ = p.Claim(3); _, _ = p.Claim(2) },
+		"give each its own": func(r *ring.Ring[int]) {
+			h := handler(func(uint64, *int) {})
+			h.Waiter = idle{}
+			r.Handle(h, h)
+			r.Start()
+		},
+		"needs an Event": func(r *ring.Ring[int]) { r.Handle(&ring.Handler[int]{}) },
 	} {
 		func() {
 			defer func() {
