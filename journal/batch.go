@@ -33,7 +33,7 @@ func (b *Batch) Append(r *Record) bool {
 		b.reject(r)
 	}
 	end := b.used + (int(r.Size)+7)&^7
-	if end > len(b.buffer) {
+	if end > len(b.buffer)-batchTrailerSize {
 		return false
 	}
 	le.PutUint64(b.buffer[end-8:], 0) // The padding; the copy overwrites the rest of this word.
@@ -59,12 +59,16 @@ func (b *Batch) Reset() { b.used, b.count, b.last = batchHeaderSize, 0, 0 }
 
 func (b *Batch) first() uint64 { return b.last - uint64(b.count) + 1 }
 
-// seal completes h, writes it and the padding, and returns the blocks to be written.
+// size returns the bytes that the batch needs on disk, without padding.
+func (b *Batch) size() int64 { return int64(b.used) + batchTrailerSize }
+
+// seal completes h, writes it, the padding and the trailer, and returns the blocks to be written.
 func (b *Batch) seal(h *batchHeader, blockSize int64) []byte {
 	records := b.buffer[batchHeaderSize:b.used]
 	h.size, h.count, h.body = uint32(len(records)), uint32(b.count), saltedChecksum(h.salt, records)
 	h.encode(b.buffer)
-	blocks := b.buffer[:roundUp(int64(b.used), blockSize)]
+	blocks := b.buffer[:roundUp(b.size(), blockSize)]
 	clear(blocks[b.used:])
+	le.PutUint64(blocks[len(blocks)-batchTrailerSize:], h.salt)
 	return blocks
 }

@@ -40,10 +40,10 @@ func (l *Log) cut(scan *scanner) error {
 
 // repeatNotice reports a cut again if the run that made it may have died before it could.
 func (l *Log) repeatNotice(scan *scanner) {
-	if id := l.identity; id.cutReported < id.cutSegment && scan.at.segment <= id.cutSegment {
+	if id := l.identity.get(); id.cutReported < id.cutSegment && scan.at.segment <= id.cutSegment {
 		l.notices = append(l.notices, fmt.Sprintf(
 			"an earlier start cut a torn or damaged last batch after sequence %d; its bytes are kept in %s",
-			id.cutAfter, l.store.cutDir))
+			l.Last(), l.store.cutDir))
 	}
 }
 
@@ -58,7 +58,7 @@ func (l *Log) keepDebris(scan *scanner) (kept []string, err error) {
 	}
 	for _, d := range scan.debris {
 		path := filepath.Join(s.cutDir, fmt.Sprintf("%0*d-%0*d%s", indexDigits, d.segment, indexDigits, d.offset, cutSuffix))
-		err := s.publish(filepath.Join(s.cutDir, "next.tmp"), path, 0, func(h disk.Handle) error { return scan.copyOut(d, h) })
+		err := s.publish(filepath.Join(s.cutDir, "next.tmp"), path, disk.Create, func(h disk.Handle) error { return scan.copyOut(d, h) })
 		if err != nil {
 			return kept, err
 		}
@@ -67,13 +67,14 @@ func (l *Log) keepDebris(scan *scanner) (kept []string, err error) {
 	return kept, s.pruneCuts(kept)
 }
 
+// copyOut copies part of a segment to a file. What the disk cannot read is left out.
 func (s *scanner) copyOut(d debris, to disk.Handle) error {
-	if err := s.open(s.id.node, d.segment); err != nil {
+	if err := s.open(d.segment); err != nil {
 		return err
 	}
-	for offset := d.offset; offset < d.end; offset += maxBatchSize {
-		p, err := s.read(offset, min(maxBatchSize, d.end-offset))
-		if err != nil {
+	for offset := d.offset; offset < d.end; offset += s.blockSize {
+		p, err := s.read(offset, min(s.blockSize, d.end-offset))
+		if err != nil && asFault(err) == nil {
 			return err
 		}
 		if err := s.store.disk.WriteAt(to, p, offset-d.offset); err != nil {
@@ -102,9 +103,10 @@ func (s *store) pruneCuts(fresh []string) error {
 }
 
 func (l *Log) removeDebris(all []debris) error {
-	id := l.identity.identity
-	id.cutSegment, id.cutAfter, id.cutReported = max(id.cutSegment, all[len(all)-1].segment), l.Last(), 0
-	if err := l.identity.save(id); err != nil {
+	err := l.identity.update(func(id *identity) {
+		id.cutSegment, id.cutReported, id.reached = max(id.cutSegment, all[len(all)-1].segment), 0, l.Last()
+	})
+	if err != nil {
 		return err
 	}
 	for _, d := range all {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -27,7 +26,7 @@ func newSpecimen(t *testing.T) specimen {
 		must(t, l.Commit(b, 1, sequence))
 	}
 	awaitSpare(l)
-	must(t, l.Close())
+	abandon(t, l)
 	return specimen{l.store, t}
 }
 
@@ -55,15 +54,6 @@ func (s specimen) edit(index uint64, change func([]byte)) {
 
 func (s specimen) flip(index uint64, offset int) { s.edit(index, func(p []byte) { p[offset] ^= 1 }) }
 
-func (s specimen) editHeader(index uint64, change func(*segmentHeader)) {
-	s.edit(index, func(p []byte) {
-		h, err := decodeSegmentHeader(p)
-		must(s.t, err)
-		change(&h)
-		h.encode(p)
-	})
-}
-
 func (s specimen) remove(indexes ...uint64) {
 	for _, index := range indexes {
 		must(s.t, os.Remove(s.segmentPath(index)))
@@ -80,8 +70,6 @@ func (s specimen) fingerprint() (all []byte) {
 	}))
 	return all
 }
-
-func ignore(*Record) error { return nil }
 
 func TestDamageIsRefused(t *testing.T) {
 	original, stranger := newSpecimen(t), newSpecimen(t)
@@ -111,7 +99,7 @@ func TestDamageIsRefused(t *testing.T) {
 		"journal missing":         {func(s specimen) { must(s.t, os.RemoveAll(s.segmentDir)) }, []string{"is missing or empty", "segments 1 to 4"}},
 		"identity missing":        {func(s specimen) { must(s.t, os.Remove(s.identityPath)) }, []string{"identity is missing"}},
 		"identity damaged": {func(s specimen) {
-			s.editFile(s.identityPath, func(p []byte) []byte { return bytes.Replace(p, []byte("segment 4"), []byte("segment 2"), 1) })
+			s.editFile(s.identityPath, func(p []byte) []byte { return bytes.ReplaceAll(p, []byte("segment 4"), []byte("segment 2")) })
 		}, []string{"identity", "damaged"}},
 		"newer identity": {func(s specimen) {
 			s.editFile(s.identityPath, func([]byte) []byte { return []byte(identityMagic + "2\n") })
@@ -123,9 +111,7 @@ func TestDamageIsRefused(t *testing.T) {
 		"another node's segment": {func(s specimen) { s.edit(2, func(p []byte) { copy(p, s.load(stranger.segmentPath(2))) }) },
 			[]string{"2.segment, offset 0", "another node", "sequences 32 to 62"}},
 		"segment renamed": {func(s specimen) { must(s.t, os.Rename(s.segmentPath(4), s.segmentPath(3))) }, []string{"3.segment", "holds segment 4"}},
-		"newer segment":   {func(s specimen) { s.edit(2, func(p []byte) { p[8] = 2 }) }, []string{"2.segment", "format 2", "newer Spindle"}},
-		"superseding segment": {func(s specimen) { s.editHeader(4, func(h *segmentHeader) { h.start.sequence = 9 }) },
-			[]string{"4.segment", "supersedes", "newer Spindle"}},
+		"newer segment":   {func(s specimen) { s.edit(2, func(p []byte) { p[8] = 2; repairChecksums(p, 0) }) }, []string{"2.segment", "format 2", "newer Spindle"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := original.copy(t)
@@ -152,7 +138,7 @@ func TestEverySubsetOfTheLastWritesSectors(t *testing.T) {
 	copy(r.Payload(), bytes.Repeat([]byte{0xee}, MaxRecordSize))
 	b.Append(r)
 	must(t, l.Commit(b, 1, 1))
-	must(t, l.Close())
+	abandon(t, l)
 	for kept := 1; kept < 1<<sectors-1; kept++ {
 		s := specimen{l.store, t}.copy(t)
 		s.edit(1, func(p []byte) {
@@ -218,23 +204,5 @@ func TestHarmlessDamageCostsNothing(t *testing.T) {
 		if must(t, l.Close()); l.Last() != 70 {
 			t.Errorf("%s: the log ends at %d, want 70", name, l.Last())
 		}
-	}
-}
-
-func TestLogMayStartAboveOne(t *testing.T) {
-	s := newSpecimen(t)
-	first := s.load(s.segmentPath(3))[block:]
-	s.editHeader(3, func(h *segmentHeader) { h.start = link{63, le.Uint32(first[24:])} })
-	s.remove(1, 2)
-	id, err := s.loadIdentity()
-	must(t, err)
-	id.firstSegment = 3
-	must(t, (&identityFile{store: s.store}).save(id))
-	var got []uint64
-	l, err := Open(s.dir, small, func(r *Record) error { got = append(got, r.Sequence); return nil })
-	must(t, err)
-	defer l.Close()
-	if !slices.Equal(got, []uint64{63, 64, 65, 66, 67, 68, 69, 70}) {
-		t.Errorf("replayed %v", got)
 	}
 }

@@ -15,10 +15,11 @@ const formatVersion = 1
 const (
 	minBlockSize      = 4 << 10
 	maxBlockSize      = 64 << 10
-	maxBatchSize      = 1 << 20 // With its header and padding.
+	maxBatchSize      = 1 << 20 // With its header, padding and trailer.
 	maxSegmentSize    = 1 << 40
 	segmentHeaderSize = 64
 	batchHeaderSize   = 64
+	batchTrailerSize  = 8
 )
 
 const segmentMagic = "SPINDLEJ"
@@ -43,9 +44,8 @@ type link struct {
 //	24  index       8   as in the file's name
 //	32  salt        8   random, never zero
 //	40  size        8   of the file
-//	48  start       8   the log goes on from this sequence, whatever older segments hold;
-//	                    0 in a segment that simply continues them
-//	56  previous    4   with start: the checksum to which the first batch is chained
+//	48  recycled    1   1 if unused blocks hold stale bytes, 0 if they hold zeros
+//	49  reserved   11   zero
 //	60  checksum    4   of bytes 0 to 59
 type segmentHeader struct {
 	blockSize int64
@@ -53,7 +53,7 @@ type segmentHeader struct {
 	index     uint64
 	salt      uint64
 	size      int64
-	start     link
+	recycled  bool
 }
 
 func (h *segmentHeader) encode(p []byte) {
@@ -64,18 +64,20 @@ func (h *segmentHeader) encode(p []byte) {
 	le.PutUint64(p[24:], h.index)
 	le.PutUint64(p[32:], h.salt)
 	le.PutUint64(p[40:], uint64(h.size))
-	le.PutUint64(p[48:], h.start.sequence)
-	le.PutUint32(p[56:], h.start.previous)
+	clear(p[48:60])
+	if h.recycled {
+		p[48] = 1
+	}
 	le.PutUint32(p[60:], crc32.Checksum(p[:60], castagnoli))
 }
 
 var errSegmentHeader = errors.New("the segment's header is damaged")
 
 func decodeSegmentHeader(p []byte) (segmentHeader, error) {
-	if len(p) < segmentHeaderSize || string(p[:8]) != segmentMagic {
+	if len(p) < segmentHeaderSize || string(p[:8]) != segmentMagic || le.Uint32(p[60:]) != crc32.Checksum(p[:60], castagnoli) {
 		return segmentHeader{}, errSegmentHeader
 	}
-	// The format comes first: a newer one may keep its checksum elsewhere.
+	// Every format keeps this checksum, so that rot cannot pass for a newer one.
 	if format := le.Uint32(p[8:]); format > formatVersion {
 		return segmentHeader{}, newerFormat(uint64(format))
 	}
@@ -85,9 +87,9 @@ func decodeSegmentHeader(p []byte) (segmentHeader, error) {
 		index:     le.Uint64(p[24:]),
 		salt:      le.Uint64(p[32:]),
 		size:      int64(le.Uint64(p[40:])),
-		start:     link{le.Uint64(p[48:]), le.Uint32(p[56:])},
+		recycled:  p[48] != 0,
 	}
-	if le.Uint32(p[60:]) != crc32.Checksum(p[:60], castagnoli) || !h.plausible() {
+	if !h.plausible() {
 		return segmentHeader{}, errSegmentHeader
 	}
 	return h, nil
@@ -109,8 +111,9 @@ func newerFormat(format uint64) error {
 		format, formatVersion, errNewerFormat)
 }
 
-// batchHeader starts a batch, on a block boundary. Records follow it, then zeros up to the next
-// boundary. It has a checksum of its own, so that it can be recognised among damaged blocks.
+// batchHeader starts a batch, on a block boundary. Records follow it, then zeros, and the salt
+// again as the last 8 bytes of a block. It has a checksum of its own, so that it can be recognised
+// among damaged blocks; the trailer betrays a batch that has lost its header.
 //
 //	 0  checksum   4   of bytes 4 to 63
 //	 4  body       4   checksum of the records
@@ -164,11 +167,22 @@ func decodeBatchHeader(p []byte, salt uint64) (batchHeader, bool) {
 		committed: le.Uint64(p[40:]),
 		count:     le.Uint32(p[48:]),
 	}
-	return h, h.size <= maxBatchSize-batchHeaderSize
+	return h, h.size <= maxBatchSize-batchHeaderSize-batchTrailerSize
 }
 
 // following returns the link that the next batch must carry.
 func (h *batchHeader) following() link { return link{h.sequence + uint64(h.count), h.checksum} }
+
+// span returns the bytes that the batch takes in a segment.
+func (h *batchHeader) span(blockSize int64) int64 {
+	return roundUp(batchHeaderSize+int64(h.size)+batchTrailerSize, blockSize)
+}
+
+// bearsSalt reports whether a block starts or ends a batch of this salt, whole or not.
+func bearsSalt(block []byte, salt uint64) bool {
+	return len(block) >= batchHeaderSize &&
+		(le.Uint64(block[8:]) == salt || le.Uint64(block[len(block)-batchTrailerSize:]) == salt)
+}
 
 func saltedChecksum(salt uint64, p []byte) uint32 {
 	return crc32.Update(uint32(salt>>32), castagnoli, p)

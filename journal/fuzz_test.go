@@ -41,7 +41,7 @@ func FuzzSegment(f *testing.F) {
 			last, count = r.Sequence, count+1
 			return nil
 		}
-		readErr := read(d, simulatedDir, visit)
+		_, readErr := readFrom(d, simulatedDir, 0, visit)
 		readCount := count
 		c.tags, count = nil, 0
 		l, openErr := open(env, simulatedDir, small, visit)

@@ -32,12 +32,13 @@ func (s *recordSpace) make(sequence, tag uint64) *Record {
 
 // checker verifies the records that it visits, and keeps their tags.
 type checker struct {
-	space recordSpace
-	tags  []uint64
+	space   recordSpace
+	tags    []uint64
+	skipped uint64 // The sequence before the first that is expected.
 }
 
 func (c *checker) visit(r *Record) error {
-	want := c.space.make(uint64(len(c.tags))+1, r.Number)
+	want := c.space.make(c.skipped+uint64(len(c.tags))+1, r.Number)
 	if uintptr(unsafe.Pointer(r))%8 != 0 || !bytes.Equal(r.Bytes(), want.Bytes()) {
 		return fmt.Errorf("wrong record at %p: got %+v, want %+v", r, *r, *want)
 	}
@@ -76,6 +77,13 @@ func reopen(t testing.TB, dir string, o Options, want uint64) *Log {
 		t.Fatalf("replayed %d records and Last is %d, want %d", len(c.tags), l.Last(), want)
 	}
 	return l
+}
+
+// abandon closes a log as a killed process does, without saving its end.
+func abandon(t testing.TB, l *Log) {
+	t.Helper()
+	l.preparer.stop()
+	must(t, l.release())
 }
 
 func countRecords(t testing.TB, dir string) uint64 {

@@ -4,17 +4,13 @@ import (
 	"bytes"
 	cryptorand "crypto/rand"
 	"errors"
-	"fmt"
 	"hash/crc32"
-	"io/fs"
 	"math/rand/v2"
 	"strconv"
-
-	"github.com/spindle/spindle/internal/disk"
 )
 
-// identity is what a node remembers outside its segments. The file is text, one "name value" a
-// line, ends with a checksum and is replaced atomically.
+// identity is what a node remembers outside its segments. It is text, one "name value" a line,
+// and ends with a checksum.
 type identity struct {
 	node uint64 // Random, never zero.
 
@@ -22,17 +18,30 @@ type identity struct {
 	// gets a batch, so that even the loss of the newest one shows.
 	firstSegment, lastSegment uint64
 
-	// Recovery last cut the log after sequence cutAfter, and segments up to cutSegment take no more
-	// batches. cutReported catches up with cutSegment once a run that reported the cut has closed.
-	cutSegment, cutAfter, cutReported uint64
+	// The log's first batch has this link, and lies at this offset of firstSegment; 0 stands for
+	// the block after the header.
+	firstOffset, firstSequence, firstPrevious uint64
+
+	// The log has been durable up to this sequence, so a bad batch up to here is no torn write.
+	reached uint64
+
+	// Segments up to cutSegment may have been shortened, and take no more batches. cutReported
+	// catches up with cutSegment once a run that reported the cut has closed.
+	cutSegment, cutReported uint64
+
+	repairing uint64 // 1 while AcceptLoss moves files.
 }
 
-const (
-	identityMagic   = "spindle-identity "
-	maxIdentitySize = 4096
-)
+func (id *identity) start() link { return link{id.firstSequence, uint32(id.firstPrevious)} }
 
-// identityLines describes the lines of the file, in the order of identity.values.
+func (id *identity) setStart(at position, first link) {
+	id.firstSegment, id.firstOffset = at.segment, uint64(at.offset)
+	id.firstSequence, id.firstPrevious = first.sequence, uint64(first.previous)
+}
+
+const identityMagic = "spindle-identity "
+
+// identityLines describes the lines of the text, in the order of identity.values.
 var identityLines = [...]struct {
 	name        string
 	base, width int
@@ -40,16 +49,23 @@ var identityLines = [...]struct {
 	{"id", 16, 16},
 	{"first_segment", 10, 0},
 	{"last_segment", 10, 0},
+	{"first_offset", 10, 0},
+	{"first_sequence", 10, 0},
+	{"first_previous", 16, 8},
+	{"reached", 10, 0},
 	{"cut_segment", 10, 0},
-	{"cut_after", 10, 0},
 	{"cut_reported", 10, 0},
+	{"repairing", 10, 0},
 }
 
 func (id *identity) values() [len(identityLines)]*uint64 {
-	return [...]*uint64{&id.node, &id.firstSegment, &id.lastSegment, &id.cutSegment, &id.cutAfter, &id.cutReported}
+	return [...]*uint64{
+		&id.node, &id.firstSegment, &id.lastSegment, &id.firstOffset, &id.firstSequence, &id.firstPrevious,
+		&id.reached, &id.cutSegment, &id.cutReported, &id.repairing,
+	}
 }
 
-// encode overwrites scratch with the file's text, and returns it.
+// encode overwrites scratch with the text, padded with spaces to one copy's size, and returns it.
 func (id *identity) encode(scratch []byte) []byte {
 	p := appendDigits(append(scratch[:0], identityMagic...), formatVersion, 10, 0)
 	for i, value := range id.values() {
@@ -58,10 +74,14 @@ func (id *identity) encode(scratch []byte) []byte {
 		p = appendDigits(p, *value, line.base, line.width)
 	}
 	checksum := crc32.Checksum(p, castagnoli)
-	return append(appendDigits(append(p, "\ncrc32c "...), uint64(checksum), 16, 8), '\n')
+	p = appendDigits(append(p, "\ncrc32c "...), uint64(checksum), 16, 8)
+	for len(p) < identityCopySize-1 {
+		p = append(p, ' ')
+	}
+	return append(p, '\n')
 }
 
-var errIdentity = errors.New("it is damaged; restore it from a copy of this data directory")
+var errIdentity = errors.New("both copies in it are damaged; " + damageCure)
 
 // decodeIdentity accepts exactly what encode writes.
 func decodeIdentity(text []byte) (identity, error) {
@@ -82,76 +102,6 @@ func decodeIdentity(text []byte) (identity, error) {
 		return identity{}, errIdentity
 	}
 	return id, nil
-}
-
-// loadIdentity returns the zero identity if the file does not exist.
-func (s *store) loadIdentity() (identity, error) {
-	h, err := s.disk.Open(s.identityPath, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return identity{}, nil
-	}
-	if err != nil {
-		return identity{}, failed("open", s.identityPath, err)
-	}
-	defer s.disk.Close(h)
-	text := make([]byte, maxIdentitySize)
-	n, err := s.disk.ReadAt(h, text, 0)
-	if err != nil {
-		return identity{}, failed("read", s.identityPath, err)
-	}
-	id, err := decodeIdentity(text[:n])
-	return id, failed("read", s.identityPath, err)
-}
-
-// inventory returns the identity and the segments that exist, and refuses either without the other.
-func (s *store) inventory() (identity, []uint64, error) {
-	id, err := s.loadIdentity()
-	if err != nil {
-		return id, nil, err
-	}
-	indexes, err := s.listSegments()
-	if err == nil && id.node == 0 && len(indexes) > 0 {
-		id, err = s.loadIdentity() // A live node may have made both in the meantime.
-	}
-	switch {
-	case err != nil:
-	case id.node == 0 && len(indexes) > 0:
-		err = fmt.Errorf("journal: %s has segments, but %s is missing; restore it from a copy of this data directory",
-			s.segmentDir, s.identityPath)
-	case id.lastSegment > 0 && len(indexes) == 0:
-		err = fmt.Errorf("journal: %s is missing or empty, but %s says that node %016x had segments %d to %d; "+
-			"restore them, or start a new node in an empty data directory",
-			s.segmentDir, s.identityPath, id.node, id.firstSegment, id.lastSegment)
-	}
-	return id, indexes, err
-}
-
-// identityFile is the identity as it is on disk. It belongs to Open, then to the preparer until
-// that stops, then to Close.
-type identityFile struct {
-	identity
-	store   *store
-	scratch [maxIdentitySize]byte
-}
-
-// save replaces the file, and adopts id once that is durable.
-func (f *identityFile) save(id identity) error {
-	s, text := f.store, id.encode(f.scratch[:])
-	err := s.publish(s.identityDraft, s.identityPath, 0, func(h disk.Handle) error { return s.disk.WriteAt(h, text, 0) })
-	if err == nil {
-		f.identity = id
-	}
-	return err
-}
-
-// countSegment records that a segment exists.
-func (f *identityFile) countSegment(index uint64) error {
-	if index <= f.lastSegment {
-		return nil
-	}
-	id := f.identity
-	id.lastSegment = index
-	return f.save(id)
 }
 
 // newRandom returns a source of node ids and salts, for one goroutine at a time.

@@ -1,7 +1,8 @@
 // Package journal keeps a node's inputs on disk, as a log of checksummed batches in segments.
 //
 //	Append ─ Batch ─ Commit ─ one durable write ─ segment ─ Open (recovery) or Read
-//	                                                 └ filled with zeros beforehand, in the background
+//	                                                 ├ made or recycled beforehand, in the background
+//	                                                 └ followed by Tail, checked by Scrub, dropped by Trim
 package journal
 
 import (
@@ -9,6 +10,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/spindle/spindle/internal/disk"
@@ -24,22 +26,69 @@ var errClosed = errors.New("journal: the log is closed")
 // goroutine may call the other methods.
 type Log struct {
 	store     *store
-	random    func() uint64
+	access    access
 	lock      disk.Handle
 	identity  *identityFile
-	preparer  *preparer // Always has one request outstanding, for the segment after the present one.
+	pool      *pool
+	preparer  *preparer
 	batchSize int
 	shortfall string
 	notices   []string
 
-	segment  segment  // Has size 0 until one is open.
+	segment  segment  // Has size 0 while none is open.
 	resumeAt position // Where recovery found the end of the log.
 	next     link
-	last     atomic.Uint64 // Publishes that the log is durable up to this sequence.
 	poison   error
+
+	last    atomic.Uint64 // Publishes that the log is durable up to this sequence.
+	head    atomic.Uint64 // Publishes, before last, the packed position where that batch ends.
+	written atomic.Uint64
+
+	boundaryMutex sync.Mutex // Never held during I/O.
+	boundary      boundary   // The newest that the writer has crossed.
+
+	trimMutex sync.Mutex // Keeps Close from overtaking Trim.
+	closed    bool
 }
 
-// Last returns the sequence of the last durable record, or 0 in a new journal.
+// offsetBits is enough to count the smallest blocks in the largest segment.
+const offsetBits = 29
+
+func (p position) pack() uint64 { return p.segment<<offsetBits | uint64(p.offset/minBlockSize) }
+
+func unpack(n uint64) position {
+	return position{n >> offsetBits, int64(n&(1<<offsetBits-1)) * minBlockSize}
+}
+
+// Usage is how much a Log has written, and how much room it takes.
+type Usage struct {
+	// Written is the bytes of the batches that Open found from Options.From on, and of those
+	// committed since.
+	Written uint64
+	// DiskBytes is the size of all segments, with the spare and those that wait to be recycled.
+	DiskBytes int64
+}
+
+// Usage costs two atomic loads.
+func (l *Log) Usage() Usage {
+	return Usage{Written: l.written.Load(), DiskBytes: l.pool.diskBytes.Load()}
+}
+
+// KeepFree forbids a new segment that would leave less than so many bytes free. Recycling goes on,
+// since it takes no room.
+func (l *Log) KeepFree(bytes int64) {
+	l.pool.keepFree.Store(max(bytes, 0))
+	l.preparer.wake()
+}
+
+// Full reports, with one atomic load, that there is no spare segment for lack of room. Commits
+// succeed until the present segment is used up. Full clears by itself once there is room.
+func (l *Log) Full() bool { return l.preparer.full.Load() }
+
+// First returns the sequence at which the log starts. It is Last()+1 if the log holds no record.
+func (l *Log) First() uint64 { return l.identity.first.Load() }
+
+// Last returns the sequence of the last durable record, or First()-1 if there is none.
 func (l *Log) Last() uint64 { return l.last.Load() }
 
 // DirectIO reports whether writes use O_DIRECT. If not, they use O_DSYNC alone, and shortfall
@@ -60,7 +109,7 @@ func (l *Log) Commit(b *Batch, epoch, committed uint64) error {
 	if l.poison != nil || b.count == 0 {
 		return l.poison
 	}
-	if b.first() != l.next.sequence || b.used > l.batchSize {
+	if b.first() != l.next.sequence || b.size() > int64(l.batchSize) {
 		panic(fmt.Sprintf("journal: a batch of %d bytes from sequence %d cannot follow sequence %d", b.used, b.first(), l.Last()))
 	}
 	for !l.fits(b) {
@@ -78,42 +127,43 @@ func (l *Log) Commit(b *Batch, epoch, committed uint64) error {
 		return l.poison
 	}
 	l.segment.offset += int64(len(blocks))
-	l.advance(h.following())
+	l.written.Add(uint64(len(blocks)))
+	l.advance(h.following(), position{l.segment.index, l.segment.offset})
 	return nil
 }
 
-func (l *Log) advance(next link) {
+func (l *Log) advance(next link, head position) {
 	l.next = next
+	l.head.Store(head.pack())
 	l.last.Store(next.sequence - 1)
 }
 
 // fits is false also for a segment that was made on a disk with smaller blocks than this one.
 func (l *Log) fits(b *Batch) bool {
 	s := &l.segment
-	return s.blockSize >= l.preparer.template.blockSize && s.offset+int64(b.used) <= s.size
+	return s.blockSize >= l.access.alignment && s.offset+b.size() <= s.size
 }
 
-// roll moves on to the prepared segment. It waits only if the preparer has fallen behind.
+// roll moves on to the spare. It waits only if the preparer has fallen behind. The present
+// segment is finished even if there is no spare, so that Trim can make one of it.
 func (l *Log) roll() error {
-	spare := <-l.preparer.ready
-	if disk.IsFull(spare.err) { // That may be long ago.
-		l.preparer.request(l.segment.index + 1)
-		spare = <-l.preparer.ready
-	}
-	if spare.err != nil {
-		l.preparer.ready <- spare
-		if disk.IsFull(spare.err) {
-			return fmt.Errorf("%w: %w", ErrFull, spare.err)
-		}
-		l.poison = spare.err
-		return l.poison
-	}
 	_ = l.closeSegment() // Every write to it was durable when it returned.
-	l.segment = spare.segment
-	if l.segment.index == l.resumeAt.segment {
+	if index := l.segment.index + 1; index > l.resumeAt.segment {
+		l.boundaryMutex.Lock()
+		l.boundary = boundary{index, l.next}
+		l.boundaryMutex.Unlock()
+	}
+	spare, err := l.preparer.take()
+	if disk.IsFull(err) {
+		return fmt.Errorf("%w: %w", ErrFull, err)
+	}
+	if err != nil {
+		l.poison = err
+		return err
+	}
+	if l.segment = spare; spare.index == l.resumeAt.segment {
 		l.segment.offset = l.resumeAt.offset
 	}
-	l.preparer.request(l.segment.index + 1)
 	return nil
 }
 
@@ -121,25 +171,28 @@ func (l *Log) closeSegment() error {
 	if l.segment.size == 0 {
 		return nil
 	}
+	l.segment.size = 0
 	return l.store.disk.Close(l.segment.handle)
 }
 
-// Close releases the data directory. Committed batches are durable without it. A second call does
-// nothing.
+// Close saves where the log ends, so that the next start takes a bad last batch for damage, and
+// releases the data directory. Committed batches are durable without it. A second call does nothing.
 func (l *Log) Close() error {
-	if errors.Is(l.poison, errClosed) {
+	l.trimMutex.Lock()
+	defer l.trimMutex.Unlock()
+	if l.closed {
 		return nil
 	}
 	l.preparer.stop()
-	if id := l.identity.identity; l.poison == nil && id.cutReported != id.cutSegment {
-		id.cutReported = id.cutSegment
-		_ = l.identity.save(id) // At worst the next start repeats the notice.
+	var err error
+	if l.poison == nil {
+		err = l.identity.update(func(id *identity) { id.reached, id.cutReported = l.Last(), id.cutSegment })
 	}
-	return l.release()
+	return errors.Join(err, l.release())
 }
 
 // release closes the files, once the preparer has stopped.
 func (l *Log) release() error {
-	l.poison = errClosed
+	l.poison, l.closed = errClosed, true
 	return failed("close", l.store.dir, errors.Join(l.closeSegment(), l.store.disk.Close(l.lock)))
 }

@@ -47,7 +47,7 @@ func TestBatchOnDisk(t *testing.T) {
 	if sequence, epoch, committed := le.Uint64(batch[16:]), le.Uint64(batch[32:]), le.Uint64(batch[40:]); sequence != 1 || epoch != 5 || committed != 77 {
 		t.Errorf("sequence %d, epoch %d, commit point %d", sequence, epoch, committed)
 	}
-	if got := bytes.TrimRight(batch[batchHeaderSize:], "\x00"); !bytes.Equal(got, r.Bytes()) {
+	if got := bytes.TrimRight(batch[batchHeaderSize:l.segment.blockSize-batchTrailerSize], "\x00"); !bytes.Equal(got, r.Bytes()) {
 		t.Errorf("after the header come %d bytes, want the record's %d and then zeros", len(got), r.Size)
 	}
 }
@@ -136,7 +136,7 @@ func TestRollDoesNotWaitForTheSegmentAfterNext(t *testing.T) {
 	}
 }
 
-func awaitSpare(l *Log) { l.preparer.ready <- <-l.preparer.ready }
+func awaitSpare(l *Log) { l.preparer.tend() }
 
 func TestFailedWritePoisons(t *testing.T) {
 	d := simdisk.New(1, disk.Traits{})
@@ -188,7 +188,7 @@ func TestRestartsDoNotEatDisk(t *testing.T) {
 		commit(t, l, 1, 1)
 		must(t, l.Close())
 	}
-	if used := d.Stats().Used; used > 2*minSegmentSize+maxIdentitySize {
+	if used := d.Stats().Used; used > 2*minSegmentSize+2*identityCopySize {
 		t.Errorf("clean restarts use %d bytes, more than two segments", used)
 	}
 	const crashes = 2 * maxCutFiles
@@ -211,7 +211,7 @@ func TestCutIsReportedWhereverRecoveryDies(t *testing.T) {
 		env := simulated(d, 1)
 		l := openSimulated(t, env, 0)
 		commit(t, l, 2, 1)
-		must(t, l.Close())
+		abandon(t, l)
 		must(t, d.FlipBit(l.store.segmentPath(1), 2*minBlockSize+batchHeaderSize, 0))
 		d.CrashAt(step)
 		l, err := open(env, simulatedDir, small, nil)

@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -11,15 +10,22 @@ import (
 
 // Options configures a Log. The zero value suits most nodes.
 type Options struct {
-	// SegmentSize is the size of new segments in bytes, rounded up to 64 KiB; 0 means 32 MiB.
-	// It may differ from one start to the next.
+	// SegmentSize is the size of new segments in bytes, rounded up to 64 KiB; 0 means 32 MiB,
+	// or a sixteenth of the file system if that is less. It may differ from one start to the next.
 	SegmentSize int64
 	// RequireDirect makes Open fail where it cannot get direct I/O.
 	RequireDirect bool
+	// From is the first sequence to replay. Segments before the one that holds it are not read, and
+	// damage before its batch does not stop the start. The log may start after From or end before
+	// it, which the caller sees from First and Last.
+	From uint64
+	// First is the first sequence of a new journal; 0 means 1. An existing journal ignores it.
+	First uint64
 }
 
 const (
 	defaultSegmentSize = 32 << 20
+	segmentsPerDisk    = 16 // At least, by default.
 	minSegmentSize     = 2 * maxBlockSize
 	lockPatience       = 2 * time.Second
 )
@@ -27,10 +33,10 @@ const (
 // Open opens the journal in a node's data directory, and creates both if need be. It holds a lock
 // on the directory until Close.
 //
-// It passes every record to replay, in order and only once it is flushed, and stops at replay's
+// It passes the records from o.From on to replay, in order and only once flushed, and stops at its
 // first error. A record is 8-byte aligned and valid only during the call; replay may be nil.
-// A bad last batch is cut and reported by Notices. Any other damage is an error that names the
-// file, the offset and the sequences; the records before it have then been replayed.
+// After a crash, a bad last batch is cut and reported by Notices. Any other damage to a segment is
+// a *Damage; the records before it have then been replayed.
 func Open(dir string, o Options, replay func(*Record) error) (*Log, error) {
 	return open(environment{disk: disk.OS{LockPatience: lockPatience}, random: newRandom()}, dir, o, replay)
 }
@@ -44,27 +50,27 @@ type environment struct {
 }
 
 func open(env environment, dir string, o Options, replay func(*Record) error) (*Log, error) {
-	o.SegmentSize = cmp.Or(o.SegmentSize, defaultSegmentSize)
-	if o.SegmentSize < minSegmentSize || o.SegmentSize > maxSegmentSize {
+	if o.SegmentSize != 0 && (o.SegmentSize < minSegmentSize || o.SegmentSize > maxSegmentSize) {
 		return nil, fmt.Errorf("journal: the segment size is %d bytes; choose one from 128 KiB to 1 TiB", o.SegmentSize)
 	}
 	if replay == nil {
-		replay = func(*Record) error { return nil }
+		replay = ignore
 	}
 	s, err := newStore(env.disk, dir)
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{store: s, random: env.random, identity: &identityFile{store: s}, next: link{sequence: 1}}
+	if err := s.makeDirs(s.dir); err != nil {
+		return nil, err
+	}
+	l := &Log{store: s}
 	if l.lock, err = s.lock(); err != nil {
 		return nil, err
 	}
-	end, err := l.recover(o, replay)
-	if err != nil {
+	if err := l.recover(env, o, replay); err != nil {
 		return nil, errors.Join(err, s.disk.Close(l.lock))
 	}
-	l.preparer.start(env.inline)
-	if err := l.resume(end); err != nil {
+	if err := l.resume(env.inline); err != nil {
 		l.preparer.stop()
 		return nil, errors.Join(err, l.release())
 	}
@@ -72,9 +78,6 @@ func open(env environment, dir string, o Options, replay func(*Record) error) (*
 }
 
 func (s *store) lock() (disk.Handle, error) {
-	if err := s.makeDirs(s.dir); err != nil {
-		return 0, err
-	}
 	h, err := s.disk.Lock(s.dir)
 	if errors.Is(err, disk.ErrLocked) {
 		return 0, fmt.Errorf("journal: %s is %w; stop that node, or give this one another data directory", s.dir, err)
@@ -82,118 +85,124 @@ func (s *store) lock() (disk.Handle, error) {
 	return h, failed("lock", s.dir, err)
 }
 
-// recover replays the log and returns where it goes on. An offset of 0 there means that the
-// segment takes no more batches.
-func (l *Log) recover(o Options, replay func(*Record) error) (end position, err error) {
-	indexes, err := l.identify()
-	if err != nil {
-		return end, err
-	}
-	if err := l.configure(o, indexes); err != nil || len(indexes) == 0 {
-		return end, err
-	}
-	scan := newScanner(l.store, l.identity.identity, indexes, l.preparer.mode, replay)
-	defer scan.release()
-	scan.flush = true
-	if err := scan.run(); err != nil {
-		return end, scan.explain(err)
-	}
-	l.preparer.newest = scan.newest()
-	l.advance(scan.next)
-	if n := len(scan.debris); n > 0 {
-		return position{segment: max(l.identity.cutSegment, scan.debris[n-1].segment)}, l.cut(scan)
-	}
-	l.repeatNotice(scan)
-	if scan.at.segment <= l.identity.cutSegment {
-		return position{segment: l.identity.cutSegment}, nil
-	}
-	return scan.at, nil
-}
-
-// identify loads the identity or makes one, flushes the directories, and lists the segments.
-func (l *Log) identify() (indexes []uint64, err error) {
-	s := l.store
-	if l.identity.identity, indexes, err = s.inventory(); err != nil {
-		return nil, err
-	}
-	if l.identity.node == 0 {
-		if err := s.syncParents(); err != nil {
-			return nil, err
-		}
-		if err := l.identity.save(identity{node: l.random(), firstSegment: 1}); err != nil {
-			return nil, err
-		}
-	}
-	if err := s.makeDirs(s.segmentDir); err != nil {
-		return nil, err
-	}
-	// A run that was killed may have left names that are visible but not yet durable.
-	if err := s.syncDir(s.segmentDir); err != nil {
-		return nil, err
-	}
-	return indexes, s.syncDir(s.dir)
-}
-
-// configure fits the block size and the way of writing to the file system.
-func (l *Log) configure(o Options, indexes []uint64) error {
-	traits, err := l.store.probeForWriting(indexes)
+// recover replays the log and finds where it goes on. It changes nothing in a log that it refuses.
+func (l *Log) recover(env environment, o Options, replay func(*Record) error) error {
+	inv, err := l.identify(o.First, env.random)
 	if err != nil {
 		return err
 	}
-	if traits.Shortfall != "" && o.RequireDirect {
-		return fmt.Errorf("journal: direct I/O is required in %s, but %s", l.store.dir, traits.Shortfall)
+	if err := l.configure(o, env.random); err != nil {
+		return err
 	}
-	l.shortfall = traits.Shortfall
-	template := segmentHeader{
-		blockSize: max(minBlockSize, traits.Alignment),
-		node:      l.identity.node,
-		size:      roundUp(o.SegmentSize, maxBlockSize),
+	scan := newScanner(l.store, l.access, inv)
+	defer scan.release()
+	scan.flush, scan.from, scan.visit = true, o.From, replay
+	if err := scan.run(); err != nil {
+		return scan.explain(err)
 	}
-	// A multiple of every block size, so that padding fits whichever segment takes the batch.
-	l.batchSize = int(min(maxBatchSize, template.size-maxBlockSize))
-	l.preparer = &preparer{store: l.store, identity: l.identity, random: l.random, mode: directMode(traits), template: template}
+	l.preparer.newest = scan.newest
+	l.written.Store(scan.written)
+	l.advance(scan.next, scan.at)
+	if err := l.identity.mend(); err != nil {
+		return err
+	}
+	if err := l.settleEnd(scan); err != nil {
+		return err
+	}
+	return l.pool.adopt(inv.firstSegment)
+}
+
+// settleEnd cuts any debris and sets resumeAt. An offset of 0 there means that the segment takes
+// no more batches.
+func (l *Log) settleEnd(scan *scanner) error {
+	finished := max(scan.id.cutSegment, scan.id.firstSegment-1)
+	if n := len(scan.debris); n > 0 {
+		l.resumeAt = position{segment: max(finished, scan.debris[n-1].segment)}
+		return l.cut(scan)
+	}
+	l.repeatNotice(scan)
+	if l.resumeAt = scan.at; scan.at.segment <= finished {
+		l.resumeAt = position{segment: finished}
+	}
 	return nil
 }
 
-// probeForWriting asks about a segment, which needs no free space. Before there is one it makes a
-// stand-in of one block, because ext4 can keep a smaller file in its inode, without direct I/O.
-func (s *store) probeForWriting(indexes []uint64) (disk.Traits, error) {
-	if len(indexes) > 0 {
-		return s.probe(s.segmentPath(indexes[0]))
+// identify loads the identity or makes one, and flushes the directories.
+func (l *Log) identify(first uint64, random func() uint64) (inventory, error) {
+	s := l.store
+	if err := s.flushIdentity(); err != nil {
+		return inventory{}, err
 	}
-	h, err := s.disk.Open(s.segmentDraft, disk.Write|disk.Create)
-	if err == nil {
-		err = errors.Join(s.disk.WriteAt(h, zeroBlock[:minBlockSize], 0), s.disk.Close(h))
-	}
+	inv, err := s.inventory()
 	if err != nil {
-		return disk.Traits{}, failed("write", s.segmentDraft, err)
+		return inv, err
 	}
-	return s.probe(s.segmentDraft)
+	if inv.node == 0 {
+		inv.identity = identity{node: random(), firstSegment: 1, firstSequence: max(first, 1)}
+		if err := s.createIdentity(inv.identity); err != nil {
+			return inv, err
+		}
+	}
+	l.identity = newIdentityFile(s, inv.storedIdentity)
+	return inv, s.settleDirs()
 }
 
-func (s *store) probe(path string) (disk.Traits, error) {
-	traits, err := s.disk.Probe(path)
+// settleDirs makes the directory of segments, and flushes it and the data directory: a run that
+// was killed may have left names that are visible but not yet durable.
+func (s *store) settleDirs() error {
+	if err := s.makeDirs(s.segmentDir); err != nil {
+		return err
+	}
+	if err := s.syncDir(s.segmentDir); err != nil {
+		return err
+	}
+	return s.syncDir(s.dir)
+}
+
+// configure fits the sizes and the way of writing to the file system.
+func (l *Log) configure(o Options, random func() uint64) (err error) {
+	if l.access, l.shortfall, err = l.store.probe(); err != nil {
+		return err
+	}
+	if l.shortfall != "" && o.RequireDirect {
+		return fmt.Errorf("journal: direct I/O is required in %s, but %s", l.store.dir, l.shortfall)
+	}
+	if o.SegmentSize == 0 {
+		space, err := l.store.disk.Space(l.lock)
+		if err != nil {
+			return failed("measure", l.store.dir, err)
+		}
+		o.SegmentSize = min(defaultSegmentSize, max(minSegmentSize, space.Total/segmentsPerDisk))
+	}
+	template := segmentHeader{blockSize: l.access.alignment, node: l.identity.get().node, size: roundUp(o.SegmentSize, maxBlockSize)}
+	// A multiple of every block size, so that padding fits whichever segment takes the batch.
+	l.batchSize = int(min(maxBatchSize, template.size-maxBlockSize))
+	l.pool = &pool{store: l.store, dir: l.lock, segmentSize: template.size}
+	l.preparer = &preparer{store: l.store, identity: l.identity, pool: l.pool, random: random, mode: l.access.mode, template: template}
+	return nil
+}
+
+// probe asks about the identity file: it always exists, and is too large for ext4 to keep it in
+// its inode, without direct I/O.
+func (s *store) probe() (a access, shortfall string, err error) {
+	traits, err := s.disk.Probe(s.identityPath)
 	if !validBlockSize(max(minBlockSize, traits.Alignment)) {
 		traits = disk.Traits{Shortfall: fmt.Sprintf("O_DIRECT needs blocks of %d bytes, so writes use O_DSYNC alone, "+
 			"which is slower; use a disk whose blocks are at most %d bytes", traits.Alignment, maxBlockSize)}
 	}
-	return traits, failed("examine", path, err)
-}
-
-func directMode(traits disk.Traits) disk.Mode {
-	if traits.Shortfall != "" {
-		return 0
+	if a.alignment = max(minBlockSize, traits.Alignment); traits.Shortfall == "" {
+		a.mode = disk.Direct
 	}
-	return disk.Direct
+	return a, traits.Shortfall, failed("examine", s.identityPath, err)
 }
 
 // resume opens the segment that takes the next batch. A full disk is left for Commit to report.
-func (l *Log) resume(end position) error {
-	l.segment.index, l.resumeAt = end.segment, end
-	if end.offset != 0 {
+func (l *Log) resume(inline bool) error {
+	l.segment.index = l.resumeAt.segment
+	if l.resumeAt.offset != 0 {
 		l.segment.index-- // So that rolling arrives at the end's own segment.
 	}
-	l.preparer.request(l.segment.index + 1)
+	l.preparer.start(l.segment.index+1, inline)
 	if err := l.roll(); !errors.Is(err, ErrFull) {
 		return err
 	}

@@ -2,7 +2,10 @@ package journal
 
 import (
 	"errors"
+	"io/fs"
+	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/spindle/spindle/internal/disk"
@@ -11,6 +14,9 @@ import (
 // fillSize is the size of one write of zeros: small, because a commit may queue behind it.
 const fillSize = 256 << 10
 
+// retryInterval is how often the preparer looks at a disk that is short of room.
+const retryInterval = 200 * time.Millisecond
+
 // segment is a segment open for durable writes.
 type segment struct {
 	segmentHeader
@@ -18,82 +24,127 @@ type segment struct {
 	offset int64 // Where the next batch goes.
 }
 
-// prepared is the preparer's answer to one request.
-type prepared struct {
-	segment
-	err error
-}
-
-// preparer makes the next segment while the present one fills, without allocating. Each request
-// gets one answer on ready, and only one is outstanding at a time.
+// preparer gets the spare ready while the present segment fills, without allocating. It recycles
+// a dropped segment if there is one, and otherwise fills a new one with zeros.
 type preparer struct {
 	store    *store
 	identity *identityFile
+	pool     *pool
 	random   func() uint64
 	mode     disk.Mode
 	template segmentHeader // The block size, size and node of a new segment.
-	newest   uint64        // Segments up to this one exist.
-	zeros    []byte
-	path     []byte
 
-	requests chan uint64 // Nil where requests are served inline.
-	ready    chan prepared
-	stopping atomic.Bool // Asks the goroutine to abandon a half-filled segment.
+	mutex       sync.Mutex // Held while the spare is being made, and guards this group.
+	wanted      uint64     // The index of the spare.
+	newest      uint64     // Segments up to this one exist.
+	spare       segment    // Has size 0 until it is ready.
+	err         error      // Why it is not. Only a lack of room is tried again.
+	zeros       []byte
+	path, draft []byte
+
+	full     atomic.Bool   // Publishes that err is a lack of room.
+	stopping atomic.Bool   // Asks the goroutine to abandon a half-filled segment, and to end.
+	wakeup   chan struct{} // Nil where the work is done inline.
+	running  sync.WaitGroup
 }
 
 var errStopping = errors.New("the journal is closing")
 
 // start readies the preparer, which must then be stopped.
-func (p *preparer) start(inline bool) {
-	p.zeros, p.ready = disk.Map(fillSize), make(chan prepared, 1)
+func (p *preparer) start(first uint64, inline bool) {
+	p.wanted, p.zeros = first, disk.Map(fillSize)
 	if inline {
 		return
 	}
-	p.requests = make(chan uint64, 1)
-	go func() {
-		for index := range p.requests {
-			p.serve(index)
+	p.wakeup = make(chan struct{}, 1)
+	p.running.Go(func() {
+		ticker := time.NewTicker(retryInterval)
+		defer ticker.Stop()
+		for !p.stopping.Load() {
+			select {
+			case <-p.wakeup:
+			case <-ticker.C:
+			}
+			p.tend()
 		}
-	}()
+	})
 }
 
-func (p *preparer) request(index uint64) {
-	if p.requests == nil {
-		p.serve(index)
+// wake has tend called soon.
+func (p *preparer) wake() {
+	if p.wakeup == nil {
+		p.tend()
 		return
 	}
-	p.requests <- index
+	select {
+	case p.wakeup <- struct{}{}:
+	default:
+	}
 }
 
-func (p *preparer) serve(index uint64) {
-	s, err := p.prepare(index)
-	p.ready <- prepared{s, err}
+// tend tries for a spare if there is none, and then gives up the pool if the disk is short.
+func (p *preparer) tend() {
+	reserve := 0
+	p.mutex.Lock()
+	if p.attempt(); p.spare.size == 0 {
+		reserve = 1 // A Trim may be bringing the very file that the next attempt needs.
+	}
+	p.mutex.Unlock()
+	p.pool.shed(reserve)
 }
 
-// stop waits for the answer to the outstanding request, and discards it.
+// take hands over the spare, trying for it once more if need be, and asks for the next.
+func (p *preparer) take() (segment, error) {
+	p.mutex.Lock()
+	p.attempt()
+	spare, err := p.spare, p.err
+	if err == nil {
+		p.spare = segment{}
+		p.wanted++
+	}
+	p.mutex.Unlock()
+	p.wake()
+	return spare, err
+}
+
+// attempt needs the mutex.
+func (p *preparer) attempt() {
+	if p.spare.size == 0 && (p.err == nil || disk.IsFull(p.err)) && !p.stopping.Load() {
+		p.spare, p.err = p.prepare(p.wanted)
+		p.full.Store(disk.IsFull(p.err))
+	}
+}
+
+// stop ends the work and closes the spare.
 func (p *preparer) stop() {
 	p.stopping.Store(true)
-	if spare := <-p.ready; spare.err == nil {
-		_ = p.store.disk.Close(spare.handle) // Nothing was written through it.
+	if p.wakeup != nil {
+		p.wake()
+		p.running.Wait()
 	}
-	if p.requests != nil {
-		close(p.requests)
+	if p.spare.size != 0 {
+		_ = p.store.disk.Close(p.spare.handle) // Nothing was written through it.
 	}
 	disk.Unmap(p.zeros)
 }
 
+// borrow spells a path in a buffer. Neither the disk nor an error keeps the string.
+func (p *preparer) borrow(buffer *[]byte, index uint64, suffix string) string {
+	*buffer = p.store.appendPath((*buffer)[:0], index, suffix)
+	return unsafe.String(unsafe.SliceData(*buffer), len(*buffer))
+}
+
 // prepare opens a segment for writing, and first creates it unless an earlier attempt or run did.
 func (p *preparer) prepare(index uint64) (segment, error) {
-	p.path = p.store.appendSegmentPath(p.path[:0], index)
-	path := unsafe.String(&p.path[0], len(p.path)) // Neither the disk nor an error keeps it.
+	path := p.borrow(&p.path, index, segmentSuffix)
 	if index > p.newest {
-		err := p.store.publish(p.store.segmentDraft, path, p.mode, func(h disk.Handle) error { return p.fill(h, index) })
-		if err != nil {
+		if err := p.create(path, index); err != nil {
 			return segment{}, err
 		}
 		p.newest = index
+		p.pool.diskBytes.Add(p.template.size)
 	}
-	if err := p.identity.countSegment(index); err != nil {
+	if err := p.identity.update(func(id *identity) { id.lastSegment = max(id.lastSegment, index) }); err != nil {
 		return segment{}, err
 	}
 	h, err := p.store.disk.Open(path, p.mode|disk.Write|disk.Durable)
@@ -107,15 +158,35 @@ func (p *preparer) prepare(index uint64) (segment, error) {
 	return segment{header, h, header.blockSize}, nil
 }
 
-// fill writes every block, so that a commit changes no metadata and needs no new space.
-func (p *preparer) fill(h disk.Handle, index uint64) error {
+func (p *preparer) create(path string, index uint64) error {
 	header := p.template
 	header.index, header.salt = index, p.random()
-	if index == p.identity.firstSegment {
-		header.start.sequence = 1
+	for old, ok := p.pool.take(0); ok; old, ok = p.pool.take(0) {
+		p.pool.diskBytes.Add(-header.size)
+		err := p.store.publish(p.borrow(&p.draft, old, freeSuffix), path, p.mode, func(h disk.Handle) error { return p.restamp(h, header) })
+		if !errors.Is(err, fs.ErrNotExist) { // An operator may delete free files.
+			return err
+		}
 	}
+	if err := p.pool.checkRoom(); err != nil {
+		return err
+	}
+	return p.store.publish(p.store.segmentDraft, path, p.mode|disk.Create, func(h disk.Handle) error { return p.fill(h, header) })
+}
+
+// restamp gives a dropped segment a new header, whose salt disowns every batch in it.
+func (p *preparer) restamp(h disk.Handle, header segmentHeader) error {
+	header.recycled = true
+	header.encode(p.zeros)
+	defer clear(p.zeros[:segmentHeaderSize])
+	return p.store.disk.WriteAt(h, p.zeros[:header.blockSize], 0)
+}
+
+// fill writes every block, so that a commit changes no metadata and needs no new space.
+func (p *preparer) fill(h disk.Handle, header segmentHeader) error {
 	err := p.store.disk.Reserve(h, header.size)
 	header.encode(p.zeros)
+	defer clear(p.zeros[:segmentHeaderSize])
 	for offset := int64(0); err == nil && offset < header.size; offset += fillSize {
 		err = p.store.disk.WriteAt(h, p.zeros[:min(fillSize, header.size-offset)], offset)
 		clear(p.zeros[:segmentHeaderSize])

@@ -7,52 +7,133 @@ import (
 	"github.com/spindle/spindle/internal/disk"
 )
 
-// Read passes every record in a data directory to visit, in order, and stops at visit's first
-// error. A record is 8-byte aligned and valid only during the call.
-//
-// Read takes no lock and changes nothing, so the node may be running or may have been killed. It
-// sees at least every record committed before the call. A bad last batch is the end of the log,
-// since it may be half written; any other damage is an error, as for Open.
-func Read(dir string, visit func(*Record) error) error { return read(disk.OS{}, dir, visit) }
+// ErrTrimmed means that the records that a reader wants next are no longer in the log.
+var ErrTrimmed = errors.New("trimmed from the journal")
 
-func read(d disk.Disk, dir string, visit func(*Record) error) error {
-	s, err := newStore(d, dir)
-	if err != nil {
-		return err
-	}
-	id, indexes, err := s.inventory()
-	if err != nil {
-		return err
-	}
-	if id.node == 0 {
-		return fmt.Errorf("journal: %s holds no journal; name a node's data directory, the one with the file \"identity\"", s.dir)
-	}
-	if len(indexes) == 0 {
-		return nil // The node has not yet finished its first start.
-	}
-	// Reading past the page cache spares the writer from having to invalidate it.
-	traits, err := s.probe(s.segmentPath(indexes[0]))
-	if err != nil {
-		return err
-	}
-	scan := newScanner(s, id, indexes, directMode(traits), visit)
-	defer scan.release()
-	return scan.explain(scan.runLive())
+// End is how a log ends.
+type End struct {
+	// Last is the sequence of the last good record, or the one before the log's first.
+	Last uint64
+	// Torn says that a bad last batch follows it, at Offset of File. A start would cut it. On a
+	// live directory it can be a write that takes unusually long.
+	Torn   bool
+	File   string
+	Offset int64
 }
 
-// runLive runs beside a writer, which can fill a gap and go past it between two reads. What it
-// wrote before the batch that was seen is complete by now, so only a fault that stays is real.
+// First returns the sequence at which the log in a data directory starts. It takes no lock, and
+// reads only the identity.
+func First(dir string) (uint64, error) {
+	s, err := newStore(disk.OS{}, dir)
+	if err != nil {
+		return 0, err
+	}
+	id, err := s.loadIdentity()
+	if err == nil && id.node == 0 {
+		err = s.noJournal()
+	}
+	return id.firstSequence, err
+}
+
+func (s *store) noJournal() error {
+	return fmt.Errorf("journal: %s holds no journal; name a node's data directory, the one with the file \"identity\"", s.dir)
+}
+
+// Read is ReadFrom for the whole log.
+func Read(dir string, visit func(*Record) error) error {
+	_, err := ReadFrom(dir, 0, visit)
+	return err
+}
+
+// ReadFrom passes the records in a data directory to visit, in order, from a sequence on, or from
+// the log's start if from is 0. It stops at visit's first error and returns it as it is. A record
+// is 8-byte aligned and valid only during the call.
+//
+// ReadFrom takes no lock and changes nothing, so the node may be running or may have been killed.
+// It sees at least every record committed before the call, or returns ErrTrimmed. A bad last batch
+// that a start would cut is the end of the log; any other damage is an error, as for Open.
+func ReadFrom(dir string, from uint64, visit func(*Record) error) (End, error) {
+	return readFrom(disk.OS{}, dir, from, visit)
+}
+
+func readFrom(d disk.Disk, dir string, from uint64, visit func(*Record) error) (End, error) {
+	s, err := newStore(d, dir)
+	if err != nil {
+		return End{}, err
+	}
+	inv, err := s.inventory()
+	if err != nil {
+		return End{}, err
+	}
+	if inv.node == 0 {
+		return End{}, s.noJournal()
+	}
+	// Reading past the page cache spares the writer from having to invalidate it.
+	a, _, err := s.probe()
+	if err != nil {
+		return End{}, err
+	}
+	scan := newScanner(s, a, inv)
+	defer scan.release()
+	scan.from, scan.visit = from, visit
+	if err := scan.adopt(inv.identity); err != nil {
+		return End{}, err
+	}
+	return scan.readToEnd()
+}
+
+// readToEnd looks twice at a bad last batch, which may be one that is being written.
+func (s *scanner) readToEnd() (End, error) {
+	err := s.runLive()
+	suspect := s.at
+	if err == nil && len(s.debris) > 0 {
+		s.close()
+		err = s.runLive()
+	}
+	if err != nil {
+		return End{}, s.explain(err)
+	}
+	end := End{Last: s.next.sequence - 1}
+	if len(s.debris) > 0 && s.at == suspect {
+		end.Torn, end.File, end.Offset = true, s.store.segmentPath(s.debris[0].segment), s.debris[0].offset
+	}
+	return end, nil
+}
+
+// runLive runs beside a writer, which can fill a gap and go past it between two reads, or recycle
+// the segment that is being read. It has finished a batch before it starts the next, and saves the
+// identity before it drops a segment, so only a fault that stays under one identity is real.
 func (s *scanner) runLive() error {
 	for suspect := (position{offset: -1}); ; suspect = s.at {
-		err := s.run()
-		if f := (*fault)(nil); !errors.As(err, &f) || s.at == suspect {
-			return err
+		scanErr := s.run()
+		if unlessFault(scanErr) != nil {
+			return scanErr
 		}
-		s.close()
-		id, err := s.store.loadIdentity()
+		now, err := s.store.loadIdentity()
 		if err != nil {
 			return err
 		}
-		s.id.cutSegment, s.id.cutAfter = id.cutSegment, id.cutAfter // A restart may have cut the log.
+		overtaken := now.firstSegment > max(s.at.segment, s.id.firstSegment)
+		if !overtaken && (scanErr == nil || (s.at == suspect && now.cutSegment == s.id.cutSegment)) {
+			return scanErr
+		}
+		s.close()
+		s.newest = max(s.newest, now.lastSegment)
+		if err := s.adopt(now.identity); err != nil {
+			return err
+		}
 	}
+}
+
+// adopt goes on under a newer identity, whose log may start later.
+func (s *scanner) adopt(id identity) error {
+	if s.id = id; s.at.segment < id.firstSegment {
+		s.close()
+		s.at, s.pending, s.debris = position{}, nil, s.debris[:0]
+	}
+	if s.from != 0 && s.from < id.firstSequence {
+		return fmt.Errorf("journal: sequence %d was %w in %s, which starts at sequence %d; begin with a snapshot, or read an archive",
+			s.from, ErrTrimmed, s.store.dir, id.firstSequence)
+	}
+	return nil
 }

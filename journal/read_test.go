@@ -54,7 +54,13 @@ func TestReadOvertakenByTheWriter(t *testing.T) {
 	defer l.Close()
 	commit(t, l, 1, 1)
 	var c checker
-	must(t, read(racingDisk{d, func() { commit(t, l, 20, 1) }}, simulatedDir, c.visit))
+	racing := racingDisk{d, func() {
+		if l.Last() < 200 {
+			commit(t, l, 20, 1)
+		}
+	}}
+	_, err := readFrom(racing, simulatedDir, 0, c.visit)
+	must(t, err)
 	if len(c.tags) <= 31 {
 		t.Errorf("Read stopped after %d records, before the roll that it had seen", len(c.tags))
 	}

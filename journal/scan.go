@@ -4,44 +4,52 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"unsafe"
 
 	"github.com/spindle/spindle/internal/disk"
 )
 
-// scanner reads a journal from its start, and changes nothing. It follows the chain of batches
+// scanner reads a journal from a sequence on, and changes nothing. It follows the chain of batches
 // as far as it goes in a segment, then surveys what lies beyond for the next batch header:
 //
 //	one that starts a later segment and continues the chain   follow it; nothing is lost
 //	any other                                                 damage: a batch is written only
 //	                                                          after those before it are durable
-//	none                                                      the end; bytes that are not zero
-//	                                                          are the debris of a torn write
+//	none                                                      the end; what was written beyond
+//	                                                          it is the debris of a torn write
 type scanner struct {
 	window
-	id      identity
-	indexes []uint64 // The segments that existed at the start.
-	visit   func(*Record) error
+	id     identity
+	newest uint64 // The highest index that a segment has, or should have.
+	bridge bool   // Pass over bad segments, in case the chain goes on without them.
 
-	at     position // Where the chain ends so far.
-	next   link
-	debris []debris // Beyond at.
+	visit      func(*Record) error
+	from, upTo uint64 // The sequences still to be visited.
+
+	at      position // Where the chain ends so far; zero before the scan has found its place.
+	next    link
+	pending []byte   // The records before at that are not yet visited, in the window's buffer.
+	debris  []debris // Beyond at.
+	written uint64   // Bytes in the batches that had records to visit.
 }
 
-// debris is what is not zero in the rest of one segment.
+// debris is what was written in the rest of one segment.
 type debris struct {
 	position       // Where the rest begins.
-	end      int64 // Of the last block that is not zero.
+	end      int64 // Of the last block that was written.
 }
 
 var zeroBlock [maxBlockSize]byte
 
-// newScanner returns a scanner, which must be released.
-func newScanner(s *store, id identity, indexes []uint64, mode disk.Mode, visit func(*Record) error) *scanner {
+func ignore(*Record) error { return nil }
+
+// newScanner returns a scanner for the whole log, which must be released.
+func newScanner(s *store, a access, inv inventory) *scanner {
 	return &scanner{
-		window: window{store: s, mode: mode, buffer: disk.Map(windowSize)},
-		id:     id, indexes: indexes, visit: visit,
-		next: link{sequence: 1},
+		window: window{store: s, access: a, node: inv.node, ahead: windowSize, buffer: disk.Map(windowSize)},
+		id:     inv.identity, newest: inv.newest(),
+		visit: ignore, upTo: math.MaxUint64,
 	}
 }
 
@@ -50,18 +58,18 @@ func (s *scanner) release() {
 	disk.Unmap(s.buffer)
 }
 
-// newest returns the highest index that a segment has, or should have.
-func (s *scanner) newest() uint64 { return max(s.id.lastSegment, s.indexes[len(s.indexes)-1]) }
-
-// run visits records up to the end of the log. After a *fault it may be called again.
+// run visits records up to s.upTo or the end of the log. After an error it may be called again.
 func (s *scanner) run() error {
 	if s.at.segment == 0 {
-		if err := s.begin(); err != nil {
+		if s.next = s.id.start(); s.newest < s.id.firstSegment {
+			return nil // The log has no segment yet.
+		}
+		if err := s.seek(); err != nil {
 			return err
 		}
 	}
 	for {
-		if err := s.follow(); err != nil {
+		if err := s.follow(); err != nil || s.from > s.upTo {
 			return err
 		}
 		if more, err := s.survey(); !more || err != nil {
@@ -70,44 +78,53 @@ func (s *scanner) run() error {
 	}
 }
 
-func (s *scanner) begin() error {
-	if err := s.open(s.id.node, s.id.firstSegment); err != nil {
-		return err
+// follow visits batches from s.at until one is absent or bad, or s.upTo is reached.
+func (s *scanner) follow() error {
+	for {
+		if err := s.visitPending(); err != nil || s.from > s.upTo {
+			return err
+		}
+		if ok, err := s.takeBatch(); !ok {
+			return err
+		}
 	}
-	if s.start.sequence == 0 {
-		return &fault{position{s.index, 0}, errors.New("the first segment does not say where the log starts")}
-	}
-	s.at, s.next = position{s.index, s.blockSize}, s.start
-	return nil
 }
 
-// follow visits batches from s.at until one is absent or bad.
-func (s *scanner) follow() error {
-	if err := s.open(s.id.node, s.at.segment); err != nil {
-		return err
+// takeBatch moves past the batch at s.at and makes its records pending, if there is a good one.
+func (s *scanner) takeBatch() (bool, error) {
+	if err := s.open(s.at.segment); err != nil {
+		return false, err
 	}
-	for {
-		p, err := s.read(s.at.offset, batchHeaderSize)
-		h, ok := decodeBatchHeader(p, s.salt)
-		if !ok {
-			return err
-		}
-		if h.link != s.next {
-			return &fault{s.at, fmt.Errorf("the batch from sequence %d is not chained to the one before it", h.sequence)}
-		}
-		records, err := s.read(s.at.offset+batchHeaderSize, int64(h.size))
-		if err != nil || len(records) != int(h.size) || saltedChecksum(s.salt, records) != h.body {
-			return err
-		}
-		if !wellFormed(records, &h) {
-			return &fault{s.at, errors.New("the batch has a good checksum but malformed records")}
-		}
-		if err := s.visitAll(records); err != nil {
-			return err
-		}
-		s.at.offset += roundUp(batchHeaderSize+int64(h.size), s.blockSize)
-		s.next = h.following()
+	p, err := s.read(s.at.offset, batchHeaderSize)
+	h, ok := decodeBatchHeader(p, s.salt)
+	if !ok {
+		return false, err
 	}
+	if h.link != s.next {
+		return false, &fault{s.at, fmt.Errorf("the batch from sequence %d is not chained to the one before it", h.sequence)}
+	}
+	records, err := s.records(s.at.offset, &h)
+	if records == nil {
+		return false, err
+	}
+	if !wellFormed(records, &h) {
+		return false, &fault{s.at, errors.New("the batch has a good checksum but malformed records")}
+	}
+	s.at.offset += h.span(s.blockSize)
+	if s.next = h.following(); s.next.sequence > s.from {
+		s.pending = records
+		s.written += uint64(h.span(s.blockSize))
+	}
+	return true, nil
+}
+
+// records returns those of the batch at an offset of the open segment, or nil if they are bad.
+func (s *scanner) records(offset int64, h *batchHeader) ([]byte, error) {
+	p, err := s.read(offset+batchHeaderSize, int64(h.size))
+	if err != nil || len(p) != int(h.size) || saltedChecksum(s.salt, p) != h.body {
+		return nil, err
+	}
+	return p, nil
 }
 
 // wellFormed reports whether p holds exactly the records that h promises.
@@ -124,12 +141,16 @@ func wellFormed(p []byte, h *batchHeader) bool {
 	return len(p) == 0 && sequence == h.following().sequence
 }
 
-func (s *scanner) visitAll(p []byte) error {
-	for len(p) > 0 {
+// visitPending leaves pending a record that visit refuses.
+func (s *scanner) visitPending() error {
+	for p := s.pending; len(p) > 0 && s.from <= s.upTo; s.pending = p {
 		r := (*Record)(unsafe.Pointer(&p[0]))
 		p = p[roundUp(int64(r.Size), 8):]
-		if err := s.visit(r); err != nil {
-			return err
+		if sequence := r.Sequence; sequence >= s.from {
+			if err := s.visit(r); err != nil {
+				return err
+			}
+			s.from = sequence + 1
 		}
 	}
 	return nil
@@ -139,15 +160,18 @@ func (s *scanner) visitAll(p []byte) error {
 func (s *scanner) survey() (more bool, err error) {
 	s.debris = s.debris[:0]
 	var atEnd error // A fault only if the chain does not go on.
-	for index := s.at.segment; index <= s.newest(); index++ {
-		if err := s.enter(index); err != nil {
+	for index := s.at.segment; index <= s.newest; index++ {
+		if err := s.open(index); s.bridge && asFault(err) != nil && index <= s.id.lastSegment {
+			atEnd = err
+			continue
+		} else if err != nil {
 			return false, err
 		}
 		rest := position{index, s.blockSize}
 		if index == s.at.segment {
 			rest = s.at
 		}
-		found, err := s.sweep(rest)
+		found, err := s.sweep(rest, s.at)
 		switch {
 		case err != nil:
 			return false, err
@@ -166,8 +190,8 @@ func (s *scanner) survey() (more bool, err error) {
 			s.debris = append(s.debris, debris{rest, found.offset})
 		}
 	}
-	if atEnd == nil && len(s.debris) == 0 && s.at.segment <= s.id.cutSegment && s.next.sequence <= s.id.cutAfter {
-		atEnd = &fault{s.at, fmt.Errorf("the log ends early; it had reached sequence %d", s.id.cutAfter)}
+	if atEnd == nil && s.next.sequence <= s.id.reached {
+		atEnd = &fault{s.blame(s.at, finding{}), fmt.Errorf("a batch is damaged or missing at the end; the log had reached sequence %d", s.id.reached)}
 	}
 	return false, atEnd
 }
@@ -183,71 +207,36 @@ func (s *scanner) blame(rest position, found finding) position {
 	return s.at
 }
 
-// enter opens a segment that must continue those before it.
-func (s *scanner) enter(index uint64) error {
-	if err := s.open(s.id.node, index); err != nil {
-		return err
-	}
-	if index != s.id.firstSegment && s.start.sequence != 0 {
-		return failed("read", s.path(), fmt.Errorf("it supersedes the log from sequence %d, which this program cannot follow; %w",
-			s.start.sequence, errNewerFormat))
-	}
-	return nil
-}
-
 // finding is the result of a sweep.
 type finding struct {
 	header bool
-	link         // The header's.
-	offset int64 // The header's, or else the end of the last block that is not zero.
-	dirty  int64 // Bytes in blocks that are not zero.
+	batchHeader
+	offset int64 // The header's, or else the end of the last block that was written.
+	dirty  int64 // Bytes in blocks that were written.
 }
 
-// sweep looks through the open segment for a batch header, other than the one at s.at.
-func (s *scanner) sweep(from position) (found finding, err error) {
-	for at := from; at.offset < s.fileSize; at.offset += s.blockSize {
+// sweep looks through the open segment for a batch header, other than the one at except.
+// In a recycled segment only the salt tells what was written from what is stale.
+func (s *scanner) sweep(from, except position) (found finding, err error) {
+	for at := from; at.offset < s.extent(); at.offset += s.blockSize {
 		block, err := s.read(at.offset, s.blockSize)
 		if err != nil {
 			return found, err
 		}
-		if h, ok := decodeBatchHeader(block, s.salt); ok && at != s.at {
-			return finding{header: true, link: h.link, offset: at.offset}, nil
-		}
-		if !bytes.Equal(block, zeroBlock[:len(block)]) {
-			found.offset = at.offset + int64(len(block))
+		end := at.offset + int64(len(block))
+		switch h, ok := decodeBatchHeader(block, s.salt); {
+		case ok && at != except:
+			return finding{header: true, batchHeader: h, offset: at.offset}, nil
+		case s.recycled && bearsSalt(block, s.salt):
+			found.offset = max(found.offset, end)
+			if ok {
+				found.offset = min(at.offset+h.span(s.blockSize), s.extent())
+			}
+			found.dirty = found.offset - from.offset
+		case !s.recycled && !bytes.Equal(block, zeroBlock[:len(block)]):
+			found.offset = end
 			found.dirty += int64(len(block))
 		}
 	}
 	return found, nil
-}
-
-// explain turns a *fault into an error for the operator, and returns other errors as they are.
-func (s *scanner) explain(err error) error {
-	var f *fault
-	if !errors.As(err, &f) {
-		return err
-	}
-	lost := fmt.Sprintf("any sequences from %d on", s.next.sequence)
-	if resumes, ok := s.resumption(f.position); ok && resumes > s.next.sequence {
-		lost = fmt.Sprintf("sequences %d to %d", s.next.sequence, resumes-1)
-	}
-	return fmt.Errorf("journal: %s, offset %d: %w, so %s cannot be read; restore the file from a copy of this data directory",
-		s.store.segmentPath(f.segment), f.offset, f.cause, lost)
-}
-
-// resumption returns the first sequence of the first batch header that can be read from a place on.
-func (s *scanner) resumption(from position) (sequence uint64, ok bool) {
-	for _, index := range s.indexes {
-		if index < from.segment || s.open(s.id.node, index) != nil {
-			continue
-		}
-		rest := position{index, s.blockSize}
-		if index == from.segment {
-			rest.offset = max(rest.offset, roundUp(from.offset, s.blockSize))
-		}
-		if found, err := s.sweep(rest); err == nil && found.header {
-			return found.sequence, true
-		}
-	}
-	return 0, false
 }

@@ -207,7 +207,7 @@ func (w *world) write(l *Log, batches int) error {
 func (w *world) rot() {
 	s, err := newStore(w.disk, simulatedDir)
 	must(w.t, err)
-	indexes, err := s.listSegments()
+	indexes, err := s.list(segmentSuffix)
 	must(w.t, err)
 	if len(indexes) == 0 {
 		return
@@ -249,9 +249,8 @@ func (w *world) heal() {
 	}
 	err = errors.Join(w.write(l, 10), l.Close())
 	w.require(err == nil && w.disk.Stats().Handles == 0, "a healthy run failed or left files open", err)
-	w.require(w.rotten || w.disk.Stats().Overwrites == 0, "a block was rewritten", nil)
 	w.disk.PowerCycle()
 	var c checker
-	err = read(w.disk, simulatedDir, c.visit)
+	_, err = readFrom(w.disk, simulatedDir, 0, c.visit)
 	w.require(err == nil && slices.Equal(c.tags, w.promised), "Read differs from what was acknowledged", err)
 }

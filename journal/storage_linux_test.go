@@ -151,7 +151,7 @@ func mountLoop(t *testing.T, options string) string {
 func TestRootLargeSectors(t *testing.T) {
 	dir := mountLoop(t, "")
 	l := reopen(t, dir, Options{SegmentSize: minSegmentSize, RequireDirect: true}, 0)
-	if traits, err := l.store.probe(l.store.segmentPath(1)); err != nil || traits.Alignment != 4096 {
+	if traits, err := l.store.disk.Probe(l.store.segmentPath(1)); err != nil || traits.Alignment != 4096 {
 		t.Fatalf("the device has %+v (%v), want an alignment of 4096", traits, err)
 	}
 	commit(t, l, 100, 7)

@@ -14,18 +14,18 @@ import (
 
 const (
 	segmentSuffix = ".segment"
+	freeSuffix    = ".free"
 	indexDigits   = 12
 )
 
 // store knows the layout of a data directory. It never changes, so goroutines share it.
 type store struct {
-	disk          disk.Disk
-	dir           string
-	identityPath  string
-	identityDraft string
-	segmentDir    string
-	segmentDraft  string
-	cutDir        string
+	disk         disk.Disk
+	dir          string
+	identityPath string
+	segmentDir   string
+	segmentDraft string
+	cutDir       string
 }
 
 func newStore(d disk.Disk, dir string) (*store, error) {
@@ -37,21 +37,25 @@ func newStore(d disk.Disk, dir string) (*store, error) {
 		return nil, fmt.Errorf("journal: locate the data directory: %w", err)
 	}
 	return &store{
-		disk:          d,
-		dir:           dir,
-		identityPath:  filepath.Join(dir, "identity"),
-		identityDraft: filepath.Join(dir, "identity.tmp"),
-		segmentDir:    filepath.Join(dir, "journal"),
-		segmentDraft:  filepath.Join(dir, "journal", "next.tmp"),
-		cutDir:        filepath.Join(dir, "cut"),
+		disk:         d,
+		dir:          dir,
+		identityPath: filepath.Join(dir, "identity"),
+		segmentDir:   filepath.Join(dir, "journal"),
+		segmentDraft: filepath.Join(dir, "journal", "next.tmp"),
+		cutDir:       filepath.Join(dir, "cut"),
 	}, nil
 }
 
-func (s *store) segmentPath(index uint64) string { return string(s.appendSegmentPath(nil, index)) }
+func (s *store) segmentPath(index uint64) string {
+	return string(s.appendPath(nil, index, segmentSuffix))
+}
 
-func (s *store) appendSegmentPath(p []byte, index uint64) []byte {
+// freePath is the name of a dropped segment while it waits to be recycled.
+func (s *store) freePath(index uint64) string { return string(s.appendPath(nil, index, freeSuffix)) }
+
+func (s *store) appendPath(p []byte, index uint64, suffix string) []byte {
 	p = append(append(p, s.segmentDir...), '/')
-	return append(appendDigits(p, index, 10, indexDigits), segmentSuffix...)
+	return append(appendDigits(p, index, 10, indexDigits), suffix...)
 }
 
 // appendDigits appends n with leading zeros. Unlike fmt, it does not allocate.
@@ -64,20 +68,31 @@ func appendDigits(p []byte, n uint64, base, width int) []byte {
 	return append(p, digits...)
 }
 
-// listSegments returns the indexes of the segments that exist, in order.
-func (s *store) listSegments() ([]uint64, error) {
+// list returns the indexes of the files with a suffix, in order.
+func (s *store) list(suffix string) ([]uint64, error) {
 	names, err := s.disk.List(s.segmentDir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, failed("list", s.segmentDir, err)
 	}
 	var indexes []uint64
 	for _, name := range names {
-		digits, ok := strings.CutSuffix(name, segmentSuffix)
+		digits, ok := strings.CutSuffix(name, suffix)
 		if index, err := strconv.ParseUint(digits, 10, 64); ok && err == nil && len(digits) == indexDigits {
 			indexes = append(indexes, index)
 		}
 	}
 	return indexes, nil
+}
+
+// sizeOf measures a file without reading it.
+func (s *store) sizeOf(path string) (int64, error) {
+	h, err := s.disk.Open(path, 0)
+	if err != nil {
+		return 0, failed("open", path, err)
+	}
+	defer s.disk.Close(h)
+	size, err := s.disk.Size(h)
+	return size, failed("measure", path, err)
 }
 
 // makeDirs makes a directory and its parents.
@@ -108,11 +123,11 @@ func (s *store) syncParents() error {
 func (s *store) syncDir(dir string) error { return failed("flush", dir, s.disk.SyncDir(dir)) }
 
 // publish makes a file appear at path whole or not at all, and durably. fill writes the contents
-// under the name draft, in the same directory.
+// under the name draft, in the same directory, which must exist unless mode has disk.Create.
 func (s *store) publish(draft, path string, mode disk.Mode, fill func(disk.Handle) error) error {
-	h, err := s.disk.Open(draft, mode|disk.Write|disk.Create)
+	h, err := s.disk.Open(draft, mode|disk.Write)
 	if err != nil {
-		return failed("create", draft, err)
+		return failed("open", draft, err)
 	}
 	if err = fill(h); err == nil {
 		err = s.disk.Sync(h)

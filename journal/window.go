@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"syscall"
 
 	"github.com/spindle/spindle/internal/disk"
 )
@@ -13,8 +14,12 @@ const windowSize = 4 << 20
 // window reads one segment at a time, in large aligned pieces.
 type window struct {
 	store *store
-	mode  disk.Mode
-	flush bool // Flush each segment before reading it.
+	access
+	node  uint64                // Whose segments these must be.
+	flush bool                  // Flush each segment before reading it, which also empties its cache.
+	ahead int64                 // How much to read at once, unless more is asked for.
+	head  position              // If set, nothing from here on in its segment is read: a writer is at work there.
+	pace  func(bytes int) error // If set, is called after each read.
 
 	segmentHeader // Of the open segment; index is 0 if there is none.
 	handle        disk.Handle
@@ -25,7 +30,13 @@ type window struct {
 	base   int64
 }
 
-// fault is something wrong with what a journal holds, as opposed to a failure to read it.
+// access is how a file system wants segments read and written.
+type access struct {
+	mode      disk.Mode
+	alignment int64
+}
+
+// fault is something wrong with what a journal holds, as opposed to a failure to get at it.
 type fault struct {
 	position
 	cause error
@@ -33,14 +44,24 @@ type fault struct {
 
 func (f *fault) Error() string { return f.cause.Error() }
 
+// asFault returns the fault in err, or nil.
+func asFault(err error) *fault {
+	if err == nil {
+		return nil
+	}
+	var f *fault
+	errors.As(err, &f)
+	return f
+}
+
 // position is a place in the journal.
 type position struct {
 	segment uint64
 	offset  int64
 }
 
-// open moves the window to one of a node's segments, and checks its header.
-func (w *window) open(node, index uint64) error {
+// open moves the window to a segment, and checks its header.
+func (w *window) open(index uint64) error {
 	if w.index == index {
 		return nil
 	}
@@ -54,13 +75,13 @@ func (w *window) open(node, index uint64) error {
 		return failed("open", path, err)
 	}
 	w.handle, w.index = h, index
-	if err = w.readHeader(node); err != nil {
+	if err = w.readHeader(); err != nil {
 		w.close()
 	}
 	return err
 }
 
-func (w *window) readHeader(node uint64) (err error) {
+func (w *window) readHeader() (err error) {
 	if w.flush {
 		if err := w.store.disk.Sync(w.handle); err != nil {
 			return failed("flush", w.path(), err)
@@ -69,7 +90,7 @@ func (w *window) readHeader(node uint64) (err error) {
 	if w.fileSize, err = w.store.disk.Size(w.handle); err != nil {
 		return failed("measure", w.path(), err)
 	}
-	p, err := w.read(0, segmentHeaderSize)
+	p, err := w.peek(0, segmentHeaderSize)
 	if err != nil {
 		return err
 	}
@@ -78,8 +99,8 @@ func (w *window) readHeader(node uint64) (err error) {
 	case errors.Is(err, errNewerFormat):
 		return failed("read", w.path(), err)
 	case err != nil:
-	case h.node != node:
-		err = fmt.Errorf("the segment belongs to another node, %016x, and this is node %016x", h.node, node)
+	case h.node != w.node:
+		err = fmt.Errorf("the segment belongs to another node, %016x, and this is node %016x", h.node, w.node)
 	case h.index != w.index:
 		err = fmt.Errorf("the file holds segment %d under the wrong name", h.index)
 	default:
@@ -89,23 +110,56 @@ func (w *window) readHeader(node uint64) (err error) {
 	return &fault{position{w.index, 0}, err}
 }
 
-// read returns size bytes, at most a batch's worth, or fewer where the file ends. They are valid
-// until the next call.
+// extent returns how much of the open segment may be read.
+func (w *window) extent() int64 {
+	if w.index == w.head.segment {
+		return min(w.fileSize, w.head.offset)
+	}
+	return w.fileSize
+}
+
+// read returns size bytes, at most a batch's worth, or fewer where the segment ends. They are
+// valid until the next call.
 func (w *window) read(offset, size int64) ([]byte, error) {
-	if offset >= w.fileSize {
+	p, err := w.fetch(offset, size, max(size, w.ahead))
+	if asFault(err) != nil {
+		return w.peek(offset, size) // The bad sector may lie beyond what is wanted.
+	}
+	return p, err
+}
+
+// peek is read without reading ahead.
+func (w *window) peek(offset, size int64) ([]byte, error) { return w.fetch(offset, size, size) }
+
+func (w *window) fetch(offset, size, ahead int64) ([]byte, error) {
+	extent := w.extent()
+	if offset >= extent {
 		return nil, nil
 	}
-	end := min(offset+size, w.fileSize)
+	end := min(offset+size, extent)
 	if offset < w.base || end > w.base+int64(len(w.held)) {
-		w.base, w.held = offset&^(maxBlockSize-1), nil
-		n, err := w.store.disk.ReadAt(w.handle, w.buffer, w.base)
-		if err != nil {
-			return nil, failed(fmt.Sprintf("read offset %d of", offset), w.path(), err)
+		if err := w.load(offset, min(offset+ahead, extent)); err != nil {
+			return nil, err
 		}
-		w.held = w.buffer[:n]
 	}
 	held := int64(len(w.held))
 	return w.held[min(offset-w.base, held):min(end-w.base, held)], nil
+}
+
+func (w *window) load(offset, end int64) error {
+	w.base, w.held = offset&^(w.alignment-1), nil
+	n, err := w.store.disk.ReadAt(w.handle, w.buffer[:min(roundUp(end, w.alignment)-w.base, windowSize)], w.base)
+	switch {
+	case errors.Is(err, syscall.EIO):
+		return &fault{position{w.index, offset}, fmt.Errorf("the disk fails to read it (%w)", err)}
+	case err != nil:
+		return failed(fmt.Sprintf("read offset %d of", offset), w.path(), err)
+	}
+	w.held = w.buffer[:min(int64(n), w.extent()-w.base)]
+	if w.pace != nil {
+		return w.pace(n)
+	}
+	return nil
 }
 
 func (w *window) path() string { return w.store.segmentPath(w.index) }

@@ -29,6 +29,9 @@ type Traits struct {
 	Shortfall string
 }
 
+// Space is the room on a file system, in bytes. Both are math.MaxInt64 where it has no limit.
+type Space struct{ Free, Total int64 }
+
 // ErrLocked means that another process holds a directory's lock.
 var ErrLocked = errors.New("in use by another process")
 
@@ -52,6 +55,8 @@ type Disk interface {
 
 	Open(path string, mode Mode) (Handle, error)
 	Size(h Handle) (int64, error)
+	// Space measures the file system that holds an open file or a locked directory.
+	Space(h Handle) (Space, error)
 	// ReadAt fills p, or as much of it as the file has bytes for.
 	ReadAt(h Handle, p []byte, offset int64) (int, error)
 	// WriteAt writes all of p. After an error, any part of p may have been written.

@@ -3,6 +3,7 @@ package disk
 import (
 	"errors"
 	"io"
+	"math"
 	"os"
 	"time"
 
@@ -97,6 +98,16 @@ func (OS) Size(h Handle) (int64, error) {
 	var stat unix.Stat_t
 	err := unix.Fstat(int(h), &stat)
 	return stat.Size, err
+}
+
+// Space implements Disk. Blocks that are reserved for root do not count as free.
+func (OS) Space(h Handle) (Space, error) {
+	var stat unix.Statfs_t
+	if err := unix.Fstatfs(int(h), &stat); err != nil || stat.Blocks == 0 {
+		return Space{Free: math.MaxInt64, Total: math.MaxInt64}, err
+	}
+	unit := uint64(stat.Bsize)
+	return Space{Free: int64(stat.Bavail * unit), Total: int64(stat.Blocks * unit)}, nil
 }
 
 // ReadAt implements Disk.

@@ -2,6 +2,7 @@ package simdisk
 
 import (
 	"bytes"
+	"math"
 	"syscall"
 	"unsafe"
 
@@ -79,6 +80,18 @@ func (d *Disk) Size(h disk.Handle) (size int64, err error) {
 		return nil
 	})
 	return size, err
+}
+
+// Space implements disk.Disk.
+func (d *Disk) Space(h disk.Handle) (space disk.Space, err error) {
+	err = d.with(h, 0, func(*openFile) error {
+		space = disk.Space{Free: math.MaxInt64, Total: math.MaxInt64}
+		if d.capacity >= 0 {
+			space = disk.Space{Free: max(0, d.capacity-d.root.used()), Total: d.capacity}
+		}
+		return nil
+	})
+	return space, err
 }
 
 // ReadAt implements disk.Disk.
