@@ -28,7 +28,8 @@ lint: $(LINT)
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./ring ./busyspin ./affinity ./appliance/service ./appliance/exchange ./netpath/client
 
 soak: fuzz
-	SPINDLE_CRASH_POINTS=100000 go test -count 1 -timeout 1h ./journal -skip '^TestRoot'
+	SPINDLE_CRASH_POINTS=100000 go test -count 1 -timeout 1h ./journal/... -skip '^TestRoot'
+	SPINDLE_KILLS=200 go test -count 1 -timeout 1h ./cmd/spindle -run KillsAtRandom
 	SPINDLE_SPIN_TIME=60s go test -count 1 -v ./busyspin -run NeverParked
 
 fuzz:

@@ -103,7 +103,7 @@ func (d drawing) sockets() []branch {
 }
 
 func (d drawing) domains(socket []CPU) []branch {
-	return d.level(groupBy(socket, CPU.domain), "L3 group", func(cpus []CPU) branch {
+	return d.level(groupBy(socket, CPU.domain), "node or L3 group", func(cpus []CPU) branch {
 		label := fmt.Sprintf("node %d, L3 #%d", cpus[0].Node, d.l3Index(cpus[0]))
 		return branch{label: label, use: d.nics(cpus), children: d.cores(cpus)}
 	})

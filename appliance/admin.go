@@ -5,13 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
+	"sync"
 	"time"
 
 	"golang.org/x/net/netutil"
+
+	"github.com/spindle/spindle/journal/archive"
 )
 
 // Limits of the admin port.
@@ -19,13 +21,19 @@ const (
 	adminConnections = 64
 	adminTimeout     = 5 * time.Second
 	adminHeaderBytes = 8 << 10
-	maxStatusBytes   = 1 << 20
 )
+
+// adminHeader must be on every request but that for the status. A web page cannot add it.
+const adminHeader = "Spindle-Admin"
 
 // adminServer answers HTTP on the housekeeping CPUs.
 type adminServer struct {
 	listener net.Listener
 	server   *http.Server // Nil until it serves.
+	cancel   context.CancelFunc
+
+	mu     sync.RWMutex // Held for reading by each request, so that close can wait for them.
+	closed bool
 }
 
 func listenAdmin(addr netip.AddrPort) (*adminServer, error) {
@@ -41,45 +49,77 @@ func (a *adminServer) addr() netip.AddrPort {
 	return netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
 }
 
-func (a *adminServer) serve(status func() Status) {
+func (n *Node) adminRoutes() http.Handler {
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) {
+	routes.Handle("GET /status", answer(func(context.Context) (Status, error) { return n.Status(), nil }))
+	routes.Handle("POST /snapshot", answer(n.Snapshot))
+	routes.Handle("POST /pause", answer(func(ctx context.Context) (Status, error) {
+		err := n.Pause(ctx)
+		return n.Status(), err
+	}))
+	routes.Handle("POST /resume", answer(func(context.Context) (Status, error) {
+		n.Resume()
+		return n.Status(), nil
+	}))
+	routes.Handle("/backup/", archive.NewHandler(n.source(), n.keeper.BackedUp))
+	return routes
+}
+
+// answer serves a result as JSON, however long it takes, or an error as text.
+func answer[Result Status | Snapshot](do func(context.Context) (Result, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		control := http.NewResponseController(w)
+		_ = control.SetReadDeadline(time.Time{}) // These fail only if the caller has gone, as does the answer.
+		result, err := do(r.Context())
+		_ = control.SetWriteDeadline(time.Now().Add(adminTimeout))
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(status()) // It fails only if the caller has gone.
-	})
-	a.server = &http.Server{Handler: routes, ReadTimeout: adminTimeout, WriteTimeout: adminTimeout, MaxHeaderBytes: adminHeaderBytes}
+		_ = json.NewEncoder(w).Encode(result)
+	}
+}
+
+func (a *adminServer) serve(routes http.Handler) {
+	ctx, cancel := context.WithCancel(context.Background())
+	a.cancel, a.server = cancel, &http.Server{
+		ReadTimeout: adminTimeout, WriteTimeout: adminTimeout, MaxHeaderBytes: adminHeaderBytes,
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			a.mu.RLock()
+			defer a.mu.RUnlock()
+			switch {
+			case a.closed:
+				http.Error(w, "the node is stopping", http.StatusServiceUnavailable)
+			case r.URL.Path != "/status" && !fromATool(r):
+				http.Error(w, "use the node's IP address, and send the header "+adminHeader+": 1", http.StatusForbidden)
+			default:
+				routes.ServeHTTP(w, r)
+			}
+		}),
+	}
 	go func() { _ = a.server.Serve(netutil.LimitListener(a.listener, adminConnections)) }() // It ends at close.
 }
 
-// close lets the requests that are being answered finish, since they read the node.
+// fromATool keeps out a web page that a browser on a trusted host has open. Another site's page
+// cannot send the header, and one whose name was made to resolve to the node shows that name.
+func fromATool(r *http.Request) bool {
+	_, err := netip.ParseAddrPort(r.Host)
+	return err == nil && r.Header.Get(adminHeader) != ""
+}
+
+// close returns once no request reads the node any more. It may be called twice.
 func (a *adminServer) close() error {
 	if a.server != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		defer cancel()
-		if a.server.Shutdown(ctx) != nil {
-			_ = a.server.Close()
-		}
+		a.cancel()
+		_ = a.server.Close() // Its only error is the listener's.
+		a.mu.Lock()
+		a.closed = true
+		a.mu.Unlock()
 	}
 	if err := a.listener.Close(); !errors.Is(err, net.ErrClosed) {
 		return err
 	}
 	return nil
-}
-
-// FetchStatus asks a node's admin port for its status.
-func FetchStatus(ctx context.Context, admin netip.AddrPort) (s Status, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+admin.String()+"/status", nil)
-	if err != nil {
-		return s, err
-	}
-	client := http.Client{Timeout: adminTimeout, Transport: &http.Transport{DisableKeepAlives: true}} // No proxy.
-	response, err := client.Do(request)
-	if err != nil {
-		return s, fmt.Errorf("no node answers at %v (%w): start one, or give its address with --admin", admin, errors.Unwrap(err))
-	}
-	defer response.Body.Close()
-	if json.NewDecoder(io.LimitReader(response.Body, maxStatusBytes)).Decode(&s) != nil || s.Role == "" {
-		return s, fmt.Errorf("%v answers %q, but not with a node's status: give the admin port with --admin", admin, response.Status)
-	}
-	return s, nil
 }

@@ -12,11 +12,11 @@ import (
 
 // Boot is the whole life of the image's PID 1, and never returns. When ctx ends it stops the node
 // and switches the machine off. After a fault it stays up, with the fault on the console.
-func Boot(ctx context.Context, s service.Service, log *slog.Logger) {
-	image.Halt(log, boot(ctx, s, log))
+func Boot(ctx context.Context, newService func() service.Service, log *slog.Logger) {
+	image.Halt(log, boot(ctx, newService, log))
 }
 
-func boot(ctx context.Context, s service.Service, log *slog.Logger) error {
+func boot(ctx context.Context, newService func() service.Service, log *slog.Logger) error {
 	system, err := image.Boot(log)
 	if err != nil {
 		return err
@@ -29,8 +29,8 @@ func boot(ctx context.Context, s service.Service, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	c.Data = system.DataDir
-	if err := Run(ctx, c.on(address.Addr()), s, log); err != nil {
+	c.Data, c.Log = system.DataDir, log
+	if err := Run(ctx, c.on(address.Addr()), newService); err != nil {
 		return err
 	}
 	return system.PowerOff()
@@ -45,6 +45,9 @@ func ParseImageConfig(text []byte) (Config, error) {
 	}
 	if c.Data != "" {
 		return c, fmt.Errorf("data = %q: an image keeps its journal on its data partition, so leave the key out", c.Data)
+	}
+	if c.Archive != "" {
+		return c, fmt.Errorf("archive = %q: an image has no other disk, so leave the key out and run backup --follow elsewhere", c.Archive)
 	}
 	if c.PacketPath == (PacketPath{}) {
 		c.PacketPath = XDP

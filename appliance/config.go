@@ -2,10 +2,13 @@ package appliance
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/pelletier/go-toml/v2"
 
@@ -28,6 +31,13 @@ const MaxConfigSize = 64 << 10
 type Config struct {
 	Data            string `toml:"data"`
 	RequireDirectIO bool   `toml:"require_direct_io"`
+	SegmentMiB      uint8  `toml:"segment_mib"`
+
+	SnapshotEveryMiB        *uint32  `toml:"snapshot_every_mib"`
+	KeepWholeJournal        bool     `toml:"keep_whole_journal"`
+	Archive                 string   `toml:"archive"`
+	RetentionWaitsForBackup bool     `toml:"retention_waits_for_backup"`
+	ScrubEvery              Interval `toml:"scrub_every"`
 
 	Listen       netip.AddrPort `toml:"listen"`
 	Feed         netip.AddrPort `toml:"feed"`
@@ -43,6 +53,9 @@ type Config struct {
 
 	// Network is used only by a booted image.
 	Network image.Network `toml:"network"`
+
+	// Log gets the node's alarms. The default is slog.Default.
+	Log *slog.Logger `toml:"-"`
 }
 
 // Thread places stages by hand.
@@ -51,6 +64,17 @@ type Thread struct {
 	// CPU is where it is pinned. Nil leaves it on the housekeeping CPUs.
 	CPU  *uint16           `toml:"cpu"`
 	Wait busyspin.Strategy `toml:"wait"`
+}
+
+// Interval is a time that the configuration writes as "90s" or "12h".
+type Interval struct{ time.Duration }
+
+// UnmarshalText accepts a time from 10 ms up.
+func (i *Interval) UnmarshalText(text []byte) (err error) {
+	if i.Duration, err = time.ParseDuration(string(text)); err != nil || i.Duration < 10*time.Millisecond {
+		return fmt.Errorf(`cannot use %q as an interval: give at least 10ms, with its unit, such as "12h"`, text)
+	}
+	return nil
 }
 
 // Auth says who may use a node. The zero value serves loopback alone.
@@ -107,9 +131,8 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // withDefaults fills in what was left out, with the ports on host.
 func (c Config) withDefaults(host netip.Addr) Config {
-	if c.Data == "" {
-		c.Data = "spindle-data"
-	}
+	c.Data, c.Log = cmp.Or(c.Data, "spindle-data"), cmp.Or(c.Log, slog.Default())
+	c.SnapshotEveryMiB, c.ScrubEvery.Duration = cmp.Or(c.SnapshotEveryMiB, new(uint32(256))), cmp.Or(c.ScrubEvery.Duration, time.Hour)
 	if !c.Listen.IsValid() {
 		c.Listen = netip.AddrPortFrom(host, DefaultListenPort)
 	}

@@ -45,7 +45,7 @@ func TestManualCoversEveryKey(t *testing.T) {
 		t.Fatal(err)
 	}
 	for field := range reflect.TypeFor[Config]().Fields() {
-		if key := field.Tag.Get("toml"); !regexp.MustCompile("\\| `\\[*" + key + "\\]*` ").Match(manual) {
+		if key := field.Tag.Get("toml"); key != "-" && !regexp.MustCompile("\\| `\\[*"+key+"\\]*` ").Match(manual) {
 			t.Errorf("the manual lacks %s", key)
 		}
 	}

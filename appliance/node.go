@@ -11,9 +11,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spindle/spindle/appliance/internal/keeper"
 	"github.com/spindle/spindle/appliance/internal/pipeline"
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/journal"
+	"github.com/spindle/spindle/journal/archive"
 	"github.com/spindle/spindle/netpath"
 )
 
@@ -22,36 +24,38 @@ const drainTimeout = 5 * time.Second
 
 // Node is a running service.
 type Node struct {
-	config   Config
-	service  string
-	admin    *adminServer
-	path     netpath.Path
-	report   netpath.Report
-	state    *pipeline.State
-	threads  *threads
-	pipeline *pipeline.Pipeline
+	config     Config
+	newService func() service.Service
+	admin      *adminServer
+	path       netpath.Path
+	report     netpath.Report
+	state      *pipeline.State
+	threads    *threads
+	pipeline   *pipeline.Pipeline
+	keeper     *keeper.Keeper
 
 	alive context.Context // Ends with the fault, if a stage meets one.
 	fail  context.CancelCauseFunc
 	undo  []func() error
 }
 
-// Start recovers a new instance of a service from its journal, and serves it. ctx bounds the
+// Start recovers a service from its snapshots and journal, and serves it. ctx bounds the
 // recovery alone. If any stage is pinned, the process's other threads leave its CPU for good.
-func Start(ctx context.Context, c Config, s service.Service) (*Node, error) {
-	n := &Node{config: c.withDefaults(loopback), service: s.Name()}
+func Start(ctx context.Context, c Config, newService func() service.Service) (*Node, error) {
+	n := &Node{config: c.withDefaults(loopback), newService: newService}
 	n.alive, n.fail = context.WithCancelCause(context.Background())
 	steps := []func() error{
 		n.config.checkExposure, n.openPath, n.openAdmin, n.planThreads,
-		func() error { return n.recover(ctx, s) },
-		n.startStages,
+		func() error { return n.recover(ctx) },
+		n.startStages, n.startKeeper,
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, n.release())
 		}
 	}
-	n.admin.serve(n.Status)
+	n.admin.serve(n.adminRoutes())
+	n.undo = append(n.undo, n.admin.close) // Its requests use all the rest.
 	return n, nil
 }
 
@@ -77,9 +81,9 @@ func (n *Node) planThreads() (err error) {
 	return err
 }
 
-func (n *Node) recover(ctx context.Context, s service.Service) (err error) {
-	options := journal.Options{RequireDirect: n.config.RequireDirectIO}
-	if n.state, err = pipeline.Recover(ctx, n.config.Data, options, s, wallClock()); err == nil {
+func (n *Node) recover(ctx context.Context) (err error) {
+	options := journal.Options{RequireDirect: n.config.RequireDirectIO, SegmentSize: int64(n.config.SegmentMiB) << 20}
+	if n.state, err = pipeline.Recover(ctx, n.config.Data, options, n.newService, wallClock()); err == nil {
 		n.undo = append(n.undo, n.state.Log.Close)
 	}
 	return err
@@ -106,6 +110,24 @@ func (n *Node) startStages() error {
 	return n.threads.start(n.pipeline)
 }
 
+func (n *Node) source() archive.Source {
+	return archive.Source{Dir: n.config.Data, Log: n.state.Log, Lineage: n.state.Lineage}
+}
+
+func (n *Node) startKeeper() error {
+	c := &n.config
+	n.keeper = keeper.Start(keeper.Options{
+		Source: n.source(), NewService: n.newService, Snapshot: n.state.Snapshot, Borrow: n.pipeline.Borrow, Log: c.Log,
+		SnapshotEvery: uint64(*c.SnapshotEveryMiB) << 20, KeepWholeJournal: c.KeepWholeJournal,
+		Archive: c.Archive, WaitForBackup: c.RetentionWaitsForBackup, ScrubEvery: c.ScrubEvery.Duration,
+	})
+	n.undo = append(n.undo, func() error {
+		n.keeper.Stop()
+		return nil
+	})
+	return nil
+}
+
 // feedNetworks are the configured ones, or else those that the feed's address is attached to.
 func (n *Node) feedNetworks() ([]netip.Prefix, error) {
 	feed := n.config.Feed.Addr()
@@ -124,6 +146,20 @@ func (n *Node) feedNetworks() ([]netip.Prefix, error) {
 	}
 	return attached, nil
 }
+
+// Snapshot describes a snapshot's file.
+type Snapshot = keeper.Taken
+
+// Snapshot saves the state after all that is committed, without stopping the stages, and trims
+// the journal as the policy would.
+func (n *Node) Snapshot(ctx context.Context) (Snapshot, error) { return n.keeper.Snapshot(ctx) }
+
+// Pause refuses new requests until Resume or a restart, and returns once all that were taken have
+// been answered. Clients go on resending until their timeout.
+func (n *Node) Pause(ctx context.Context) error { return n.pipeline.Pause(ctx) }
+
+// Resume ends a pause.
+func (n *Node) Resume() { n.pipeline.Resume() }
 
 // Failed is closed when the node has met a fault. Stop returns it.
 func (n *Node) Failed() <-chan struct{} { return n.alive.Done() }

@@ -3,6 +3,7 @@ package appliance_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/netip"
@@ -39,9 +40,19 @@ func (count) TypeID() uint16 { return 3 }
 
 var errNegative = &service.Rejection{Code: 7, Reason: "negative"}
 
-func (*tally) Name() string             { return "tally" }
-func (*tally) Snapshot(io.Writer) error { return nil }
-func (*tally) Restore(io.Reader) error  { return nil }
+func newTally() service.Service { return new(tally) }
+
+func (*tally) Name() string { return "tally" }
+
+func (s *tally) Snapshot(w io.Writer) error {
+	_, err := fmt.Fprintln(w, s.sum, s.events)
+	return err
+}
+
+func (s *tally) Restore(r io.Reader) error {
+	_, err := fmt.Fscanln(r, &s.sum, &s.events)
+	return err
+}
 
 func (s *tally) Register(r *service.Registry) {
 	s.counts = service.Publish[count](r)
@@ -77,7 +88,7 @@ func apart(c appliance.Config) appliance.Config {
 	return c
 }
 
-func start(t testing.TB, c appliance.Config, s service.Service) *appliance.Node {
+func start(t testing.TB, c appliance.Config, s func() service.Service) *appliance.Node {
 	t.Helper()
 	n, err := appliance.Start(t.Context(), c, s)
 	must(t, err)
@@ -131,7 +142,7 @@ func unreliable(seed uint64) testenv.Tamper {
 
 func TestEachRequestIsAppliedOnceOverABadNetwork(t *testing.T) {
 	const requests = 10_000
-	n := start(t, onFreePorts(t), new(tally))
+	n := start(t, onFreePorts(t), newTally)
 	session := dial(t, testenv.Relay(t, n.Status().Listen, unreliable(1)), 500)
 	options := session.Feed()
 	options.Addr = testenv.Relay(t, options.Addr, unreliable(2))
@@ -161,7 +172,7 @@ func TestOneInputMayEmitMoreThanTheOutputRingHolds(t *testing.T) {
 	const events = 200_000 // About three times the ring.
 	for name, c := range map[string]appliance.Config{"fused": onFreePorts(t), "apart": apart(onFreePorts(t))} {
 		t.Run(name, func(t *testing.T) {
-			session := dial(t, start(t, c, new(tally)).Status().Listen, 1)
+			session := dial(t, start(t, c, newTally).Status().Listen, 1)
 			_, err := client.Call[sum](t.Context(), session, add{Events: events})
 			must(t, err)
 			expectCounts(t, subscribe(t, session.Feed()), events)
@@ -170,7 +181,7 @@ func TestOneInputMayEmitMoreThanTheOutputRingHolds(t *testing.T) {
 }
 
 func TestAnEventThatIsNoLongerRetainedIsAnError(t *testing.T) {
-	session := dial(t, start(t, onFreePorts(t), new(tally)).Status().Listen, 1)
+	session := dial(t, start(t, onFreePorts(t), newTally).Status().Listen, 1)
 	_, err := client.Call[sum](t.Context(), session, add{Events: 1<<20 + 1})
 	must(t, err)
 	if _, err := subscribe(t, session.Feed()).Next(t.Context()); !errors.Is(err, client.ErrTooOld) {
@@ -181,7 +192,7 @@ func TestAnEventThatIsNoLongerRetainedIsAnError(t *testing.T) {
 func TestStopAnswersWhatItHasTaken(t *testing.T) {
 	const requests = 1000
 	c := apart(onFreePorts(t))
-	n, err := appliance.Start(t.Context(), c, new(tally))
+	n, err := appliance.Start(t.Context(), c, newTally)
 	must(t, err)
 	session, answered := dial(t, n.Status().Listen, requests), 0
 	for range requests {
@@ -200,12 +211,12 @@ func TestStopAnswersWhatItHasTaken(t *testing.T) {
 	for more := true; more; {
 		more = poll(0) > 0
 	}
-	if d, err := appliance.Replay(t.Context(), c.Data, new(tally)); err != nil || d.Requests != uint64(answered) {
+	if d, err := appliance.Replay(t.Context(), c.Data, newTally, 0); err != nil || d.Requests != uint64(answered) {
 		t.Errorf("%d of %d journaled requests were answered: %v", answered, d.Requests, err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := appliance.Start(ctx, c, new(tally)); !errors.Is(err, context.Canceled) {
+	if _, err := appliance.Start(ctx, c, newTally); !errors.Is(err, context.Canceled) {
 		t.Errorf("an interrupted replay: %v", err)
 	}
 }
@@ -216,7 +227,7 @@ func TestRootTheFeedAnswersOnlyItsNetworks(t *testing.T) {
 	c.Listen, c.Feed, c.Auth = free, free, appliance.AuthNone
 	c.FeedNetworks = []netip.Prefix{netip.MustParsePrefix("198.51.100.0/24")}
 	var n *appliance.Node
-	inside.Do(func() { n = start(t, c, new(tally)) })
+	inside.Do(func() { n = start(t, c, newTally) })
 	outside.Do(func() {
 		for n.Status().FeedRefused == 0 {
 			_, err := client.Subscribe(t.Context(), client.FeedOptions{Addr: n.Status().Feed, Timeout: 50 * time.Millisecond})
@@ -235,7 +246,7 @@ func (stranger) TypeID() uint16 { return 99 }
 
 func TestRejectionsLeaveTheSessionUsable(t *testing.T) {
 	c := onFreePorts(t)
-	session := dial(t, start(t, c, new(tally)).Status().Listen, 1)
+	session := dial(t, start(t, c, newTally).Status().Listen, 1)
 	code := func(_ sum, err error) uint16 {
 		rejected, ok := errors.AsType[*client.RejectedError](err)
 		if !ok || rejected.Reason == "" {
@@ -255,24 +266,24 @@ func TestRejectionsLeaveTheSessionUsable(t *testing.T) {
 	if reply, err := client.Call[sum](ctx, session, add{N: 5}); err != nil || reply.Sum != 5 {
 		t.Errorf("afterwards: %+v, %v", reply, err)
 	}
-	if d, err := appliance.Replay(ctx, c.Data, new(tally)); err != nil || d.Requests != 4 {
+	if d, err := appliance.Replay(ctx, c.Data, newTally, 0); err != nil || d.Requests != 4 {
 		t.Errorf("replay: %+v, %v", d, err)
 	}
 }
 
 func TestReplacedDataEndsSessionsAndSubscriptions(t *testing.T) {
 	c := onFreePorts(t)
-	first, err := appliance.Start(t.Context(), c, new(tally))
+	first, err := appliance.Start(t.Context(), c, newTally)
 	must(t, err)
 	c.Listen, c.Feed = first.Status().Listen, first.Status().Feed
 	session := dial(t, c.Listen, 1)
 	must(t, first.Stop())
 
-	if _, err := appliance.Start(t.Context(), c, exchange.New()); err == nil || !strings.Contains(err.Error(), `belongs to service "tally"`) {
+	if _, err := appliance.Start(t.Context(), c, exchange.New); err == nil || !strings.Contains(err.Error(), `belongs to service "tally"`) {
 		t.Errorf("another service on the same journal: %v", err)
 	}
 	c.Data = t.TempDir()
-	start(t, c, new(tally))
+	start(t, c, newTally)
 	dial(t, c.Listen, 1) // It gets the same id as the first did.
 	if _, err := client.Call[sum](t.Context(), session, add{N: 1}); !errors.Is(err, client.ErrOutcomeUnknown) {
 		t.Errorf("a session of other data: %v", err)
@@ -283,7 +294,7 @@ func TestReplacedDataEndsSessionsAndSubscriptions(t *testing.T) {
 }
 
 func TestClientMovesOnFromASilentAddress(t *testing.T) {
-	listen := start(t, onFreePorts(t), new(tally)).Status().Listen
+	listen := start(t, onFreePorts(t), newTally).Status().Listen
 	silent := testenv.Relay(t, listen, func(bool, []byte) [][]byte { return nil })
 	session, err := client.Dial(t.Context(), client.Options{Addrs: []netip.AddrPort{silent, listen}})
 	must(t, err)
@@ -297,8 +308,8 @@ func TestClientMovesOnFromASilentAddress(t *testing.T) {
 }
 
 func TestAnOrderAllocatesNothing(t *testing.T) {
-	t.Run("fused", func(t *testing.T) { checkNoAllocation(t, start(t, onFreePorts(t), exchange.New()), nil) })
-	t.Run("apart", func(t *testing.T) { checkNoAllocation(t, start(t, apart(onFreePorts(t)), exchange.New()), nil) })
+	t.Run("fused", func(t *testing.T) { checkNoAllocation(t, start(t, onFreePorts(t), exchange.New), nil) })
+	t.Run("apart", func(t *testing.T) { checkNoAllocation(t, start(t, apart(onFreePorts(t)), exchange.New), nil) })
 }
 
 func TestRootAnOrderAllocatesNothingOverXDP(t *testing.T) {
@@ -306,7 +317,7 @@ func TestRootAnOrderAllocatesNothingOverXDP(t *testing.T) {
 	c, free := onFreePorts(t), netip.AddrPortFrom(inside.Addr, 0)
 	c.Listen, c.Feed, c.Auth, c.PacketPath = free, free, appliance.AuthNone, appliance.XDP
 	var n *appliance.Node
-	inside.Do(func() { n = start(t, c, exchange.New()) })
+	inside.Do(func() { n = start(t, c, exchange.New) })
 	if path := n.Status().PacketPath; path != "xdp-copy" {
 		t.Fatalf("packet path %s", path)
 	}

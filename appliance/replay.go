@@ -1,68 +1,75 @@
 package appliance
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"math"
 
-	"github.com/spindle/spindle/appliance/internal/machine"
+	"github.com/spindle/spindle/appliance/internal/replay"
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/journal"
-	"github.com/spindle/spindle/netpath/wire"
+	"github.com/spindle/spindle/journal/snapshot"
 )
 
-// Digests sum up a replay. Neither digest covers times, sessions or resends, so two runs of the
-// same requests give the same ones.
+// Digests sum up a replay. Neither digest covers times, sessions, resends or where snapshots were
+// taken, so two runs of the same requests give the same ones.
 type Digests struct {
+	// Snapshot is the one that the replay started from, or 0 for the first input.
+	Snapshot     uint64 `json:"snapshot"`
 	LastSequence uint64 `json:"last_sequence"`
 	Requests     uint64 `json:"requests"`
 	Events       uint64 `json:"events"`
 	// StateDigest is the SHA-256 of the service's snapshot.
 	StateDigest string `json:"state_digest"`
-	// OutputDigest is the SHA-256 of every event and reply, in order.
+	// OutputDigest is the SHA-256 of every event and reply, in order. Like Requests it starts after
+	// input OutputAfter, which is 0 unless a snapshot had to bridge damage to the journal.
 	OutputDigest string `json:"output_digest"`
+	OutputAfter  uint64 `json:"output_after"`
 }
 
-// Replay applies the journal in a data directory, live or not, to a new instance of a service.
-// It changes nothing on disk.
-func Replay(ctx context.Context, dir string, s service.Service) (d Digests, err error) {
-	m, err := machine.New(s)
-	if err != nil {
-		return d, err
+// Replay applies as much as it can of a data directory or an archive, live or not, to a new
+// instance of a service: from the first input, or else from the oldest snapshot, up to a sequence
+// or with 0 to the end. It changes nothing on disk.
+func Replay(ctx context.Context, dir string, newService func() service.Service, to uint64) (Digests, error) {
+	base, first, err := findBase(dir, newService, to, replay.Oldest)
+	if err == nil {
+		err = catchUp(ctx, dir, base, first, to, base.Apply)
 	}
-	state, output := sha256.New(), sha256.New()
-	out := outputDigest{bufio.NewWriter(output)}
-	err = journal.Read(dir, func(r *journal.Record) error {
-		reply, err := m.Apply(r, out)
-		if reply != nil {
-			d.Requests++
-			out.Event(0, reply) // No event has type 0.
-		}
-		if err != nil {
+	if err != nil {
+		return Digests{}, err
+	}
+	state := sha256.New()
+	if err := base.SaveService(state); err != nil {
+		return Digests{}, fmt.Errorf("snapshot of the replayed service: %w", err)
+	}
+	last := base.Header().Sequence
+	if last < to {
+		return Digests{}, fmt.Errorf("the journal ends at sequence %d, before %d: ask for that one or an earlier", last, to)
+	}
+	return Digests{
+		Snapshot: base.Sequence(), LastSequence: last, Requests: base.Requests, Events: base.NextEvent() - 1, OutputAfter: base.OutputAfter,
+		StateDigest: hex.EncodeToString(state.Sum(nil)), OutputDigest: hex.EncodeToString(base.OutputDigest()),
+	}, nil
+}
+
+// findBase also returns the journal's first sequence. upTo may be 0 for no bound.
+func findBase(dir string, newService func() service.Service, upTo uint64, order replay.Order) (base *replay.Base, first uint64, err error) {
+	if first, err = journal.First(dir); err == nil {
+		base, err = replay.Find(snapshot.In(dir), newService, first, cmp.Or(upTo, math.MaxUint64), order)
+	}
+	return base, first, err
+}
+
+// catchUp passes apply the records after a base.
+func catchUp(ctx context.Context, dir string, base *replay.Base, first, to uint64, apply func(*journal.Record) error) error {
+	_, err := replay.Range(ctx, dir, max(base.Sequence(), first), to, func(r *journal.Record) error {
+		if follows, err := base.Follows(r); !follows {
 			return err
 		}
-		return ctx.Err()
+		return apply(r)
 	})
-	if err != nil {
-		return d, err
-	}
-	if err := m.Snapshot(state); err != nil {
-		return d, fmt.Errorf("snapshot of the replayed service: %w", err)
-	}
-	_ = out.Flush()
-	d.LastSequence, _ = m.Last()
-	d.Events = m.NextEvent() - 1
-	d.StateDigest, d.OutputDigest = hex.EncodeToString(state.Sum(nil)), hex.EncodeToString(output.Sum(nil))
-	return d, nil
-}
-
-// outputDigest writes to a hash, which cannot fail.
-type outputDigest struct{ *bufio.Writer }
-
-func (o outputDigest) Event(eventType uint16, payload []byte) {
-	framed := binary.LittleEndian.AppendUint16(o.AvailableBuffer(), uint16(len(payload)))
-	_, _ = o.Write(wire.AppendEvent(framed, eventType, payload))
+	return err
 }

@@ -1,6 +1,7 @@
 package appliance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -12,9 +13,10 @@ import (
 
 // Run serves until ctx ends or the node meets a fault. It takes the process over: see [Start],
 // and it collects garbage only when memory has grown.
-func Run(ctx context.Context, c Config, s service.Service, log *slog.Logger) error {
+func Run(ctx context.Context, c Config, newService func() service.Service) error {
+	log := cmp.Or(c.Log, slog.Default())
 	slow := time.AfterFunc(time.Second, func() { log.Info("starting: a long journal takes a while to replay") })
-	n, err := Start(ctx, c, s)
+	n, err := Start(ctx, c, newService)
 	if slow.Stop(); errors.Is(err, context.Canceled) {
 		return nil
 	} else if err != nil {

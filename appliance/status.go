@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/spindle/spindle/affinity"
+	"github.com/spindle/spindle/appliance/internal/keeper"
 	"github.com/spindle/spindle/appliance/internal/pipeline"
 	"github.com/spindle/spindle/busyspin"
 	"github.com/spindle/spindle/netpath"
@@ -16,7 +17,10 @@ type Status struct {
 	Role    string `json:"role"`
 	// AtRisk means that acknowledged inputs have only one copy.
 	AtRisk bool `json:"at_risk"`
+	// Intake is "open", "paused" or "disk full".
+	Intake string `json:"intake"`
 	pipeline.Counts
+	keeper.Status
 
 	Listen     netip.AddrPort `json:"listen"`
 	Feed       netip.AddrPort `json:"feed"`
@@ -55,15 +59,25 @@ type StageCounters struct {
 // Status may be called from any goroutine until Stop, and does not disturb the stages.
 func (n *Node) Status() Status {
 	s := Status{
-		Service: n.service, Role: "primary", AtRisk: true, Counts: n.pipeline.Counts(),
+		Service: n.state.Service, Role: "primary", AtRisk: true, Intake: n.intake(), Counts: n.pipeline.Counts(), Status: n.keeper.Status(),
 		Listen: n.path.Addr(netpath.Requests), Feed: n.path.Addr(netpath.Feed), Admin: n.admin.addr(),
-		PacketPath: n.report.Kind, Missing: n.missing(), Notices: append([]string{}, n.state.Log.Notices()...),
+		PacketPath: n.report.Kind, Missing: n.missing(), Notices: append([]string{}, n.state.Notices...),
 	}
 	s.DirectIO, _ = n.state.Log.DirectIO()
 	for _, t := range n.threads.all {
 		s.Threads = append(s.Threads, t.status(n.threads.topology))
 	}
 	return s
+}
+
+func (n *Node) intake() string {
+	switch {
+	case n.pipeline.Paused():
+		return "paused"
+	case n.state.Log.Full():
+		return "disk full"
+	}
+	return "open"
 }
 
 func (n *Node) missing() []string {

@@ -14,8 +14,8 @@ import (
 	"github.com/spindle/spindle/ring"
 )
 
-// heartbeatNap wakes a blocked send stage often enough for the feed's heartbeat.
-const heartbeatNap = 250 * time.Millisecond
+// nap wakes a blocked send stage for the feed's heartbeat, and the writer to retry on a full disk.
+const nap = 250 * time.Millisecond
 
 // PlanRequest returns what a node with this configuration asks of the planner.
 func PlanRequest(c Config) affinity.Request {
@@ -78,8 +78,8 @@ func waitOptions(t affinity.Thread, c Config, sockets []int) busyspin.Options {
 	if slices.Contains(t.Stages, pipeline.Receive) {
 		o.Descriptors = sockets
 	}
-	if slices.Contains(t.Stages, pipeline.Send) && t.Wait == busyspin.Block {
-		o.Nap = heartbeatNap
+	if t.Wait == busyspin.Block && (slices.Contains(t.Stages, pipeline.Send) || slices.Contains(t.Stages, pipeline.Writer)) {
+		o.Nap = nap
 	}
 	return o
 }
@@ -96,8 +96,6 @@ func (t *threads) waiters() map[string]ring.Waiter {
 
 // start returns once every thread is in its place.
 func (t *threads) start(p *pipeline.Pipeline) error {
-	const spare = 2 // For the admin port and the collector.
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), len(t.all)+spare))
 	if slices.ContainsFunc(t.all, func(t *thread) bool { return t.CPU != affinity.Unpinned }) {
 		if err := affinity.Confine(t.plan.Housekeeping); err != nil {
 			return err

@@ -99,3 +99,14 @@ func TestJitterClassesStalls(t *testing.T) {
 		t.Errorf("%+v", r)
 	}
 }
+
+func TestJournalMeasuresEachFigureAndCleansUp(t *testing.T) {
+	dir := testenv.DiskDir(t)
+	results, err := Journal(t.Context(), JournalOptions{Schedule: briefly, Dir: dir, MiB: 1})
+	if err != nil || len(results) != 4 || slices.ContainsFunc(results, func(r JournalResult) bool { return !(r.Ratio > 0) }) {
+		t.Errorf("%+v, %v", results, err)
+	}
+	if left, _ := os.ReadDir(dir); len(left) > 0 {
+		t.Errorf("it left %v behind", left)
+	}
+}

@@ -11,9 +11,10 @@ import (
 )
 
 type benchCommands struct {
-	Ring   benchRingCommand   `cmd:"" help:"Run the Disruptor's usual shapes on the ring, Java's Disruptor and Go's channels."`
-	Wait   benchWaitCommand   `cmd:"" help:"Compare the four wait strategies on each placement that this machine has."`
-	Jitter benchJitterCommand `cmd:"" help:"Show what stalls a spinning thread on a core."`
+	Ring    benchRingCommand    `cmd:"" help:"Run the Disruptor's usual shapes on the ring, Java's Disruptor and Go's channels."`
+	Wait    benchWaitCommand    `cmd:"" help:"Compare the four wait strategies on each placement that this machine has."`
+	Journal benchJournalCommand `cmd:"" help:"Compare the journal with the bare disk, and replay with the exchange alone."`
+	Jitter  benchJitterCommand  `cmd:"" help:"Show what stalls a spinning thread on a core."`
 }
 
 type scheduleFlags struct {
@@ -92,7 +93,7 @@ type benchWaitCommand struct {
 }
 
 // results wraps a list, so that every report is a JSON object.
-type results[Result benchmarks.WaitResult | benchmarks.JitterResult] struct {
+type results[Result benchmarks.WaitResult | benchmarks.JitterResult | benchmarks.JournalResult] struct {
 	Results []Result `json:"results"`
 }
 
@@ -147,4 +148,28 @@ func describeJitter(w io.Writer, all results[benchmarks.JitterResult]) {
 		fmt.Fprintf(w, "  longest\t%s\n  time lost\t%.3f%%\n", nanoseconds(1e3*r.LongestUs), 100*r.Lost)
 		fmt.Fprintf(w, "  parks by Go's runtime\t%d\n  preemptions by the kernel\t%d\n", r.Parks, r.Preemptions)
 	}
+}
+
+type benchJournalCommand struct {
+	Dir path `default:"." placeholder:"DIR" help:"Measure the disk of this folder, in a temporary one below it (default: here)."`
+	MiB int  `name:"mib" default:"256" help:"How much to write in each trial of throughput and of replay."`
+	scheduleFlags
+	jsonFlag
+}
+
+func (*benchJournalCommand) Help() string {
+	return example("bench journal --dir /var/lib/spindle --rounds 9")
+}
+
+func (c *benchJournalCommand) Run(env *environment) error {
+	all, err := benchmarks.Journal(env.ctx, benchmarks.JournalOptions{Schedule: c.schedule(), Dir: string(c.Dir), MiB: c.MiB})
+	if err != nil {
+		return err
+	}
+	return report(c.jsonFlag, results[benchmarks.JournalResult]{all}, func(w io.Writer, all results[benchmarks.JournalResult]) {
+		fmt.Fprint(w, "\nFIGURE\tSPINDLE\tAGAINST\tWHICH IS\tRATIO\n")
+		for _, r := range all.Results {
+			fmt.Fprintf(w, "%s\t%.1f %s\t%.1f %s\t%s\t%.2f\n", r.Figure, r.Spindle, r.Unit, r.Floor, r.Unit, r.FloorName, r.Ratio)
+		}
+	})
 }

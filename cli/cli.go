@@ -29,13 +29,16 @@ func Main(newService func() service.Service) { run(newService, new(commands)) }
 func MainExchange() { run(exchange.New, new(exchangeCommands)) }
 
 type commands struct {
-	Run     runCommand    `cmd:"" help:"Run one node."`
-	Status  statusCommand `cmd:"" help:"Show what a node is doing, and what it obtained from its machine."`
-	Plan    planCommand   `cmd:"" help:"Show which core each stage would get on a dedicated machine, and why."`
-	Journal struct {
-		Replay replayCommand `cmd:"" help:"Replay a data directory, live or not, and print its digests."`
-	} `cmd:"" help:"Read a data directory."`
-	Image struct {
+	Run      runCommand      `cmd:"" help:"Run one node."`
+	Status   statusCommand   `cmd:"" help:"Show what a node is doing, and what it obtained from its machine."`
+	Plan     planCommand     `cmd:"" help:"Show which core each stage would get on a dedicated machine, and why."`
+	Pause    pauseCommand    `cmd:"" help:"Make a node refuse new requests, and wait until it is quiet."`
+	Resume   resumeCommand   `cmd:"" help:"End a pause."`
+	Snapshot snapshotCommand `cmd:"" help:"Have a node save its state now."`
+	Backup   backupCommand   `cmd:"" help:"Copy a running node's journal and snapshots to an archive."`
+	Restore  restoreCommand  `cmd:"" help:"Make a data directory from an archive."`
+	Journal  journalCommands `cmd:"" help:"Read a data directory or an archive, live or not."`
+	Image    struct {
 		Build imageBuildCommand `cmd:"" help:"Build a disk image that boots into this program."`
 		Run   imageRunCommand   `cmd:"" help:"Boot an image in QEMU, with its ports forwarded to loopback."`
 	} `cmd:"" help:"Build and try bootable images."`
@@ -65,7 +68,7 @@ func run[Commands commands | exchangeCommands](newService func() service.Service
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	env := &environment{ctx: ctx, newService: newService, log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	if image.IsInit() {
-		appliance.Boot(ctx, newService(), env.log)
+		appliance.Boot(ctx, newService, env.log)
 	}
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 

@@ -1,26 +1,107 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
 	"github.com/spindle/spindle/appliance"
 )
 
-type replayCommand struct {
-	Dir path `arg:"" help:"A node's data directory."`
+type journalCommands struct {
+	Verify verifyCommand `cmd:"" help:"Check every checksum, and print a SHA-256 over the records."`
+	Dump   dumpCommand   `cmd:"" help:"Print decoded inputs or events for a person."`
+	Export exportCommand `cmd:"" help:"Print inputs or events as JSON Lines or CSV."`
+	Replay replayCommand `cmd:"" help:"Replay the inputs into a new instance of the service, and print its digests."`
+	Repair repairCommand `cmd:"" help:"Accept the loss that damage has caused, so that a node can start again."`
+}
+
+type rangeFlags struct {
+	Dir  path   `arg:"" help:"A data directory or an archive."`
+	From uint64 `placeholder:"N" help:"The first sequence (default: where the journal starts)."`
+	To   uint64 `placeholder:"N" help:"The last sequence (default: where it ends)."`
+}
+
+func (f *rangeFlags) Validate() error {
+	if f.To != 0 && f.From > f.To {
+		return fmt.Errorf("--from %d is after --to %d: swap them", f.From, f.To)
+	}
+	return nil
+}
+
+func (f *rangeFlags) inputs() appliance.Range {
+	return appliance.Range{Dir: string(f.Dir), From: f.From, To: f.To}
+}
+
+type verifyCommand struct {
+	rangeFlags
 	jsonFlag
 }
 
-func (*replayCommand) Help() string { return example("journal replay spindle-data") }
+func (*verifyCommand) Help() string {
+	return example("journal verify spindle-data --from 1000 --to 2000")
+}
+
+func (c *verifyCommand) Run(env *environment) error {
+	verified, err := appliance.Verify(env.ctx, c.inputs())
+	if err != nil {
+		return err
+	}
+	err = report(c.jsonFlag, verified, func(w io.Writer, v appliance.Verified) {
+		fmt.Fprintf(w, "sequences\t%d to %d\nSHA-256\t%s\nsnapshots\t%v\n", v.FirstSequence, v.LastSequence, v.SHA256, v.Snapshots)
+		list(w, "Notices:", v.Notices)
+	})
+	for _, fault := range verified.Faults {
+		err = errors.Join(err, fmt.Errorf("%s: take another with the snapshot command, and check the disk", fault))
+	}
+	return err
+}
+
+type replayCommand struct {
+	Dir path   `arg:"" help:"A data directory or an archive."`
+	To  uint64 `placeholder:"N" help:"The last sequence to apply (default: where the journal ends)."`
+	jsonFlag
+}
+
+func (*replayCommand) Help() string { return example("journal replay spindle-data --to 5000") }
 
 func (c *replayCommand) Run(env *environment) error {
-	digests, err := appliance.Replay(env.ctx, string(c.Dir), env.newService())
+	digests, err := appliance.Replay(env.ctx, string(c.Dir), env.newService, c.To)
 	if err != nil {
 		return err
 	}
 	return report(c.jsonFlag, digests, func(w io.Writer, d appliance.Digests) {
-		fmt.Fprintf(w, "last sequence\t%d\nrequests\t%s\nevents\t%s\nstate digest\t%s\noutput digest\t%s\n",
-			d.LastSequence, number(d.Requests), number(d.Events), d.StateDigest, d.OutputDigest)
+		fmt.Fprintf(w, "last sequence\t%d%s\nrequests\t%s\nevents\t%s\nstate digest\t%s\noutput digest\t%s%s\n",
+			d.LastSequence, reached(", from the snapshot at", d.Snapshot), number(d.Requests), number(d.Events),
+			d.StateDigest, d.OutputDigest, reached(", after sequence", d.OutputAfter))
 	})
+}
+
+type repairCommand struct {
+	Dir        path `arg:"" help:"The data directory of a stopped node."`
+	AcceptLoss bool `help:"Do it. Without this, only say what would be lost."`
+	jsonFlag
+}
+
+func (*repairCommand) Help() string { return example("journal repair spindle-data --accept-loss") }
+
+func (c *repairCommand) Run(*environment) error {
+	repaired, err := appliance.Repair(string(c.Dir), c.AcceptLoss)
+	if err != nil {
+		return err
+	}
+	if err := report(c.jsonFlag, repaired, describeRepair); err != nil || !repaired.Needed || c.AcceptLoss {
+		return err
+	}
+	return errors.New("nothing was changed: restore a backup if one has those inputs, and otherwise add --accept-loss")
+}
+
+func describeRepair(w io.Writer, r appliance.Repaired) {
+	if !r.Needed {
+		fmt.Fprintf(w, "The journal is sound up to its end at sequence %d.\n", r.LastSequence)
+		return
+	}
+	lost := fmt.Sprintf("sequences %d to %d, and any later", r.LastSequence+1, r.HighestSequence)
+	fmt.Fprintf(w, "kept\tup to sequence %d\nlost\t%s\n", r.LastSequence, choose(r.HighestSequence > r.LastSequence, lost, "none that is known of"))
+	list(w, "The bytes that were given up stay in:", r.Files)
 }

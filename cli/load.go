@@ -83,6 +83,7 @@ func (c *loadCommand) Run(env *environment) error {
 	shown := newProgress(flow.Count, time.Second)
 	options := c.options()
 	options.Progress = shown.show
+	options.Session.Refused = func(reason string) { fmt.Fprintf(os.Stderr, "The node is refusing orders: %s.\n", reason) }
 	options.Waiting = func(what string) { fmt.Fprintf(os.Stderr, "Waiting up to %v for %s.\n", c.Timeout, what) }
 	if c.Trades == "-" || sameFile(c.Trades, "/dev/stdout") {
 		options.Trades, c.toStderr = os.Stdout, true

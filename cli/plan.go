@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/appliance"
@@ -37,6 +38,9 @@ func (p *planCommand) Run(*environment) error {
 	if err != nil {
 		return err
 	}
+	if err := checkNIC(topology, p.NIC); err != nil {
+		return err
+	}
 	c.CPUs = cmp.Or(p.CPUs, c.CPUs)
 	request := appliance.PlanRequest(c)
 	request.Dedicated, request.NIC = true, p.NIC
@@ -51,4 +55,15 @@ func (p *planCommand) Run(*environment) error {
 			fmt.Fprintf(w, "\nKernel command line:\n  %s\n", r.Cmdline)
 		}
 	})
+}
+
+func checkNIC(t *affinity.Topology, name string) error {
+	var names []string
+	for _, nic := range t.NICs {
+		names = append(names, nic.Name)
+	}
+	if name != "" && !slices.Contains(names, name) {
+		return fmt.Errorf("the machine has no interface %q: choose among %q", name, names)
+	}
+	return nil
 }

@@ -25,5 +25,6 @@ func (r *runCommand) Run(env *environment) error {
 	}
 	c.Data, c.CPUs = cmp.Or(string(r.Data), c.Data), cmp.Or(r.CPUs, c.CPUs)
 	c.Listen, c.Feed, c.Admin = cmp.Or(r.Listen.AddrPort, c.Listen), cmp.Or(r.Feed.AddrPort, c.Feed), cmp.Or(r.Admin.AddrPort, c.Admin)
-	return appliance.Run(env.ctx, c, env.newService(), env.log)
+	c.Log = env.log
+	return appliance.Run(env.ctx, c, env.newService)
 }

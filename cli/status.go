@@ -10,14 +10,14 @@ import (
 )
 
 type statusCommand struct {
-	Admin address `default:"${admin}" placeholder:"ADDR" help:"The node's admin port (default: ${admin})."`
+	remoteFlag
 	jsonFlag
 }
 
 func (*statusCommand) Help() string { return example("status --admin 10.0.0.5:7402 --json") }
 
 func (c *statusCommand) Run(env *environment) error {
-	status, err := appliance.FetchStatus(env.ctx, c.Admin.AddrPort)
+	status, err := c.node().Status(env.ctx)
 	if err != nil {
 		return err
 	}
@@ -28,6 +28,9 @@ func describeStatus(w io.Writer, s appliance.Status) {
 	fmt.Fprintf(w, "service\t%s\n", s.Service)
 	fmt.Fprintf(w, "role\t%s%s\n", s.Role, choose(s.AtRisk, ", at risk: its disk has the only copy", ""))
 	fmt.Fprintf(w, "committed\t%s inputs, which made %s events\n", number(s.Committed), number(s.Events))
+	fmt.Fprintf(w, "intake\t%s\n", s.Intake)
+	fmt.Fprintf(w, "journal\t%s MiB from sequence %d%s%s%s\n", number(int(s.JournalBytes>>20)), s.FirstSequence,
+		reached("; snapshot at", s.Snapshot), reached("; archived to", s.Archived), reached("; backed up to", s.BackedUp))
 	fmt.Fprintf(w, "addresses\trequests %v, feed %v, admin %v\n", s.Listen, s.Feed, s.Admin)
 	fmt.Fprintf(w, "packet path\t%s\n", s.PacketPath)
 	fmt.Fprintf(w, "direct I/O\t%s\n", choose(s.DirectIO, "yes", "no"))
@@ -40,8 +43,13 @@ func describeStatus(w io.Writer, s appliance.Status) {
 				t.Wait.String()+choose(t.Guarded, ", guarded", ""), number(c.Work), number(c.Batches), number(int(c.LongestGapUs)))
 		}
 	}
+	list(w, "Alarms:", s.Alarms)
 	list(w, "Missing:", s.Missing)
 	list(w, "At start:", s.Notices)
+}
+
+func reached(what string, sequence uint64) string {
+	return choose(sequence > 0, fmt.Sprint(what, " ", sequence), "")
 }
 
 func describeCPU(t appliance.ThreadStatus) string {

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/spindle/spindle/appliance/exchange"
-	"github.com/spindle/spindle/appliance/internal/dispatch"
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/internal/orders"
 	"github.com/spindle/spindle/internal/testenv/reference"

@@ -31,6 +31,16 @@ const (
 	Sell
 )
 
+func (s Side) String() string {
+	switch s {
+	case Buy:
+		return "buy"
+	case Sell:
+		return "sell"
+	}
+	return fmt.Sprintf("Side(%d)", uint8(s))
+}
+
 // Place is a new order. It trades at the prices of the resting orders that it crosses, best price
 // first and then oldest first, and the rest joins the book.
 type Place struct {

@@ -1,9 +1,10 @@
 // Package service is the contract between a Spindle node and the state machine that it runs.
 //
 // The node calls a service from one goroutine, with inputs that are already durable, and at a
-// restart replays them into a new instance. So a service must be deterministic: what it does may
-// depend on its state and the input alone, never on the wall clock, random numbers, I/O, other
-// goroutines or the order of a map.
+// restart loads a snapshot into a new instance and replays the rest. A second instance, on another
+// goroutine, takes the snapshots, so instances must share nothing that changes. And a service must be
+// deterministic: what it does may depend on its state and the input alone, never on the wall
+// clock, random numbers, I/O, other goroutines or the order of a map.
 //
 // # Messages
 //
@@ -17,7 +18,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/spindle/spindle/appliance/internal/dispatch"
+	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/netpath/wire"
 )
@@ -32,7 +33,8 @@ type Service interface {
 	Register(*Registry)
 	// Snapshot writes the whole state. Equal states must give equal bytes.
 	Snapshot(io.Writer) error
-	// Restore reads what Snapshot wrote into a new instance.
+	// Restore reads what Snapshot wrote into a new instance, after Register. The journal before a
+	// snapshot is in time deleted, so what Snapshot leaves out is lost.
 	Restore(io.Reader) error
 }
 
@@ -91,6 +93,7 @@ type Topic[E Message] struct {
 func Publish[E Message](r *Registry) Topic[E] {
 	var event E
 	id, l := declare((*dispatch.Table)(r), event, wire.MaxEventSize)
+	(*dispatch.Table)(r).AddEvent(id)
 	return Topic[E]{id, l}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spindle/spindle/busyspin"
 	"github.com/spindle/spindle/internal/child"
+	"github.com/spindle/spindle/internal/testenv"
 )
 
 func TestDemoAsAnOrdinaryUser(t *testing.T) {
@@ -29,7 +30,7 @@ func TestDemoAsAnOrdinaryUser(t *testing.T) {
 }
 
 func TestNodeRunsWithoutXDPDirectIOOrACore(t *testing.T) {
-	dir := openDir(t, "/dev/shm")
+	dir := testenv.OpenDir(t, "/dev/shm")
 	config := writeFile(t, dir, "c.toml", `packet_path = "xdp"`)
 	node := child.OnLoopback(program, "--data", filepath.Join(dir, "data"), "--config", config)
 	node.Launch = here.asNobody

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/internal/child"
+	"github.com/spindle/spindle/internal/testenv"
 )
 
 // These tests use the real binary, as a user would.
@@ -125,15 +126,4 @@ func writeFile(t *testing.T, dir, name, text string) string {
 	return path
 }
 
-// openDir is a temporary folder, under parent, that any user can write to.
-func openDir(t *testing.T, parent string) string {
-	t.Helper()
-	dir, err := os.MkdirTemp(parent, "spindle-test-") //nolint:usetesting // t.TempDir is private, and not under parent.
-	must(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	must(t, os.Chmod(dir, 0o777))
-	return dir
-}
-
-// diskDir is a temporary folder on a real disk, which /tmp may not be.
-func diskDir(t *testing.T) string { return openDir(t, "/var/tmp") }
+func diskDir(t *testing.T) string { return testenv.DiskDir(t) }

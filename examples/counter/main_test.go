@@ -19,7 +19,7 @@ func TestTheTotalOutlivesARestart(t *testing.T) {
 }
 
 func addOnce(t *testing.T, config appliance.Config, request Add) Total {
-	node, err := appliance.Start(t.Context(), config, newCounter())
+	node, err := appliance.Start(t.Context(), config, newCounter)
 	if err != nil {
 		t.Fatal(err)
 	}

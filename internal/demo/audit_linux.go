@@ -22,7 +22,7 @@ func (r *Result) audit(ctx context.Context, dir string, sent orders.Source) erro
 	if r.Lost, r.Duplicated = r.Acknowledged-a.found, a.duplicated; r.Lost > 0 || r.Duplicated > 0 {
 		return nil
 	}
-	digests, err := appliance.Replay(ctx, dir, exchange.New())
+	digests, err := appliance.Replay(ctx, dir, exchange.New, 0)
 	if err == nil && digests.Events != uint64(r.Trades) {
 		err = fmt.Errorf("the client was told of %d trades, but the journal makes %d", r.Trades, digests.Events)
 	}

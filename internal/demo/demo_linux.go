@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spindle/spindle/appliance"
@@ -46,7 +47,12 @@ func Run(ctx context.Context, flow orders.Flow, w Watcher) (r Result, err error)
 		return r, fmt.Errorf("make a data directory: %w: set TMPDIR to a folder that you may write to", err)
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	d := &demo{node: child.OnLoopback(program, "--data", dir), watcher: w, killAt: flow.Count / 2}
+	config := filepath.Join(dir, "demo.toml")
+	if err := os.WriteFile(config, []byte("keep_whole_journal = true # For the audit.\n"), 0o600); err != nil {
+		return r, err
+	}
+	data := filepath.Join(dir, "data")
+	d := &demo{node: child.OnLoopback(program, "--data", data, "--config", config), watcher: w, killAt: flow.Count / 2}
 	defer d.node.Kill()
 	if err := d.start(ctx); err != nil {
 		return r, err
@@ -57,7 +63,7 @@ func Run(ctx context.Context, flow orders.Flow, w Watcher) (r Result, err error)
 	if err := d.node.Stop(); err != nil {
 		return r, err
 	}
-	err = flow.Each(func(s orders.Source) error { return d.result.audit(ctx, dir, s) })
+	err = flow.Each(func(s orders.Source) error { return d.result.audit(ctx, data, s) })
 	return d.result, err
 }
 
@@ -86,7 +92,7 @@ func (d *demo) start(ctx context.Context) error {
 	if err := d.node.Start(); err != nil {
 		return err
 	}
-	status, err := appliance.FetchStatus(ctx, d.node.Admin)
+	status, err := appliance.Remote(d.node.Admin).Status(ctx)
 	if err == nil {
 		d.watcher.Started(status)
 	}

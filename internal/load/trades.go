@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"io"
 	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/spindle/spindle/appliance/exchange"
+	"github.com/spindle/spindle/internal/spreadsheet"
 	"github.com/spindle/spindle/netpath/client"
 )
 
@@ -99,7 +99,7 @@ func (f *tradeFollower) write() (lag uint64, err error) {
 	f.mu.Unlock()
 	for ; len(f.pending) > 0 && f.pending[0].number < f.covered; f.pending = f.pending[1:] {
 		if t := &f.pending[0]; f.caused(t.number) || t.TakerClient != f.client {
-			_ = f.out.Write([]string{inert(t.Instrument.String()), text(t.Maker), text(t.Taker), text(t.Price), text(t.Quantity)})
+			_ = f.out.Write([]string{spreadsheet.Text(t.Instrument.String()), text(t.Maker), text(t.Taker), text(t.Price), text(t.Quantity)})
 		}
 	}
 	if err = cmp.Or(f.out.Error(), err); err != nil {
@@ -123,11 +123,3 @@ func (f *tradeFollower) close() error {
 }
 
 func text(n int64) string { return strconv.FormatInt(n, 10) }
-
-// inert keeps a spreadsheet from running a name as a formula.
-func inert(name string) string {
-	if strings.IndexAny(name, "=+-@\t\r") == 0 {
-		return "'" + name
-	}
-	return name
-}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
+	"time"
 )
 
 // Missing ends a test that cannot run here: it skips on a developer's machine and fails in CI.
@@ -61,4 +62,31 @@ func OutsideData(t testing.TB, name string) string {
 		t.Skipf("third-party data is not beside this checkout: %v", err)
 	}
 	return path
+}
+
+// OpenDir returns a temporary folder, under parent, that any user can write to.
+func OpenDir(t testing.TB, parent string) string {
+	t.Helper()
+	dir, err := os.MkdirTemp(parent, "spindle-test-") //nolint:usetesting // t.TempDir is private, and not under parent.
+	if err == nil {
+		t.Cleanup(func() { _ = os.RemoveAll(dir) })
+		err = os.Chmod(dir, 0o777)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+// DiskDir returns a temporary folder on a real disk, which /tmp may not be.
+func DiskDir(t testing.TB) string { return OpenDir(t, "/var/tmp") }
+
+// Await polls until a condition holds, and fails the test if that takes a minute.
+func Await(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("still waiting for %s", what)
+		}
+	}
 }

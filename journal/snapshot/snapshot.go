@@ -61,8 +61,8 @@ func (s *Store) List() (sequences []uint64, err error) {
 }
 
 // Write saves what write produces, and returns the size of the file. The same state gives the
-// same bytes.
-func (s *Store) Write(h Header, write func(io.Writer) error) (size int64, err error) {
+// same bytes. The file gets its name only if each verifier accepts it, as read back from the disk.
+func (s *Store) Write(h Header, write func(io.Writer) error, verifiers ...func(io.Reader) error) (size int64, err error) {
 	if s.encoder == nil {
 		s.encoder, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
 			zstd.WithWindowSize(windowSize), zstd.WithLowerEncoderMem(true), zstd.WithZeroFrames(true))
@@ -70,7 +70,7 @@ func (s *Store) Write(h Header, write func(io.Writer) error) (size int64, err er
 			return 0, err
 		}
 	}
-	return s.publish(h.Sequence, func(f io.Writer) error {
+	return s.publish(h.Sequence, verifiers, func(f io.Writer) error {
 		sum := sha256.New()
 		summed := io.MultiWriter(f, sum)
 		if _, err := summed.Write(h.encode()); err != nil {
@@ -90,7 +90,7 @@ func (s *Store) Write(h Header, write func(io.Writer) error) (size int64, err er
 
 // Install saves a file that Copy produced.
 func (s *Store) Install(sequence uint64, copied io.Reader) error {
-	_, err := s.publish(sequence, func(f io.Writer) error {
+	_, err := s.publish(sequence, nil, func(f io.Writer) error {
 		_, err := io.CopyBuffer(f, copied, s.buffer)
 		return err
 	})
@@ -98,17 +98,15 @@ func (s *Store) Install(sequence uint64, copied io.Reader) error {
 }
 
 // publish gives a file its name only once it has been read back from the disk and found whole.
-func (s *Store) publish(sequence uint64, write func(io.Writer) error) (size int64, err error) {
+func (s *Store) publish(sequence uint64, verifiers []func(io.Reader) error, write func(io.Writer) error) (size int64, err error) {
 	draft := filepath.Join(s.dir, "draft")
 	steps := []func() error{
 		func() error { return s.disk.MakeDir(s.dir) },
 		func() error { return s.disk.SyncDir(s.dataDir) },
 		func() error { return s.writeDraft(draft, write) },
-		func() error {
-			return s.withChecked(draft, sequence, func(f *file, _ Header, _ io.Reader) error {
-				size = f.size
-				return nil
-			})
+		func() (err error) {
+			size, err = s.verifyDraft(draft, sequence, verifiers)
+			return err
 		},
 		func() error { return s.disk.Rename(draft, s.Path(sequence)) },
 		func() error { return s.disk.SyncDir(s.dir) },
@@ -134,7 +132,33 @@ func (s *Store) writeDraft(path string, write func(io.Writer) error) error {
 	return errors.Join(err, f.Close())
 }
 
-func (s *Store) withChecked(path string, sequence uint64, use func(f *file, h Header, compressed io.Reader) error) error {
+func (s *Store) verifyDraft(path string, sequence uint64, verifiers []func(io.Reader) error) (size int64, err error) {
+	err = s.withChecked(path, sequence, func(f *file, _ Header, compressed *io.SectionReader) error {
+		size = f.size
+		for _, verify := range verifiers {
+			if err := s.decompress(compressed, verify); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return size, err
+}
+
+func (s *Store) decompress(compressed *io.SectionReader, read func(io.Reader) error) (err error) {
+	if s.decoder == nil {
+		s.decoder, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(windowSize), zstd.WithDecoderLowmem(true))
+		if err != nil {
+			return err
+		}
+	}
+	if err := s.decoder.Reset(io.NewSectionReader(compressed, 0, compressed.Size())); err != nil {
+		return err
+	}
+	return read(s.decoder)
+}
+
+func (s *Store) withChecked(path string, sequence uint64, use func(f *file, h Header, compressed *io.SectionReader) error) error {
 	handle, err := s.disk.Open(path, 0)
 	if err != nil {
 		return err
@@ -153,7 +177,7 @@ func (s *Store) withChecked(path string, sequence uint64, use func(f *file, h He
 }
 
 // use names the file in any error. One for a snapshot that is not there wraps fs.ErrNotExist.
-func (s *Store) use(sequence uint64, use func(f *file, h Header, compressed io.Reader) error) error {
+func (s *Store) use(sequence uint64, use func(f *file, h Header, compressed *io.SectionReader) error) error {
 	if err := s.withChecked(s.Path(sequence), sequence, use); err != nil {
 		return fmt.Errorf("%s: %w", s.Path(sequence), err)
 	}
@@ -162,7 +186,7 @@ func (s *Store) use(sequence uint64, use func(f *file, h Header, compressed io.R
 
 // Check reads a snapshot from the disk, and verifies its checksum.
 func (s *Store) Check(sequence uint64) (header Header, size int64, err error) {
-	err = s.use(sequence, func(f *file, h Header, _ io.Reader) error {
+	err = s.use(sequence, func(f *file, h Header, _ *io.SectionReader) error {
 		header, size = h, f.size
 		return nil
 	})
@@ -170,24 +194,15 @@ func (s *Store) Check(sequence uint64) (header Header, size int64, err error) {
 }
 
 // Read checks a snapshot, and only then passes read what Write was given.
-func (s *Store) Read(sequence uint64, read func(Header, io.Reader) error) (err error) {
-	if s.decoder == nil {
-		s.decoder, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(windowSize), zstd.WithDecoderLowmem(true))
-		if err != nil {
-			return err
-		}
-	}
-	return s.use(sequence, func(_ *file, h Header, compressed io.Reader) error {
-		if err := s.decoder.Reset(compressed); err != nil {
-			return err
-		}
-		return read(h, s.decoder)
+func (s *Store) Read(sequence uint64, read func(Header, io.Reader) error) error {
+	return s.use(sequence, func(_ *file, h Header, compressed *io.SectionReader) error {
+		return s.decompress(compressed, func(state io.Reader) error { return read(h, state) })
 	})
 }
 
 // Copy checks a snapshot, and then writes its file to w.
 func (s *Store) Copy(sequence uint64, w io.Writer) error {
-	return s.use(sequence, func(f *file, _ Header, _ io.Reader) error {
+	return s.use(sequence, func(f *file, _ Header, _ *io.SectionReader) error {
 		_, err := io.CopyBuffer(w, io.NewSectionReader(f, 0, f.size), s.buffer)
 		return err
 	})

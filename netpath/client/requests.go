@@ -128,7 +128,7 @@ func (s *Session) resendOverdue(now time.Time) {
 	switch {
 	case s.oldest == s.unsent || now.Before(s.resendAt):
 	case now.Sub(s.progressAt) > s.options.Timeout:
-		_ = s.fail(errors.New(s.socket.silence(s.options.Timeout)))
+		_ = s.fail(s.stalled())
 	default:
 		s.loseHope(now)
 		s.probe, s.missing, s.recalledTo = 0, 0, 0 // An answer could now be to either copy.
@@ -170,7 +170,6 @@ func (s *Session) receive(now time.Time, handle func(*Reply)) (delivered int) {
 	return delivered
 }
 
-// react needs nothing for Busy: the next resend is the retry.
 func (s *Session) react(h *wire.Header, body []byte) {
 	switch h.Kind {
 	case wire.Replies:
@@ -189,6 +188,8 @@ func (s *Session) react(h *wire.Header, body []byte) {
 		}
 	case wire.Expired:
 		_ = s.fail(fmt.Errorf("the node at %v no longer knows this session: it was evicted, or the node's data was replaced", s.socket.addr))
+	default:
+		s.noteRefusal(h.Kind)
 	}
 }
 

@@ -51,6 +51,9 @@ type Options struct {
 	Window int
 	// Timeout is how long to go on without progress. The default is 30 seconds.
 	Timeout time.Duration
+	// Refused, unless nil, is told when the node starts to refuse requests for now, and why. The
+	// session goes on resending them.
+	Refused func(reason string)
 }
 
 // Session is an ordered stream of requests, for one goroutine at a time.
@@ -60,7 +63,8 @@ type Session struct {
 	addr     int         // Which of options.Addrs the socket is for.
 	header   wire.Header // Names the session.
 	greeting wire.Greeting
-	err      error // Why the session has ended.
+	refusal  wire.Kind // The last that the node gave since any progress, or 0.
+	err      error     // Why the session has ended.
 
 	window
 	progressAt time.Time // When a reply last came, or the wait for one began.
@@ -106,7 +110,9 @@ func (s *Session) open(ctx context.Context) error {
 			s.header, s.greeting = h, g
 			return nil
 		}
-		if time.Since(s.progressAt) > s.options.Timeout {
+		if late := time.Since(s.progressAt) > s.options.Timeout; late && s.refusal != 0 {
+			return s.stalled()
+		} else if late {
 			return fmt.Errorf("%s: check that a node is running and listens there", s.socket.silence(s.options.Timeout))
 		}
 	}
@@ -125,13 +131,37 @@ func (s *Session) await(ctx context.Context, kind wire.Kind) (wire.Header, []byt
 		if err == nil && h.Kind == kind {
 			return h, body, nil
 		}
+		s.noteRefusal(h.Kind)
 	}
 	return wire.Header{}, nil, nil
 }
 
+var refusalReasons = map[wire.Kind]string{
+	wire.Busy:     "it is overloaded",
+	wire.Paused:   "an operator has paused it, and can resume it",
+	wire.DiskFull: "its disk is nearly full, and it will go on when there is room",
+}
+
+// noteRefusal needs to do no more, since the next resend is the retry.
+func (s *Session) noteRefusal(kind wire.Kind) {
+	if reason := refusalReasons[kind]; reason != "" && kind != s.refusal {
+		if s.refusal = kind; s.options.Refused != nil {
+			s.options.Refused(reason)
+		}
+	}
+}
+
+// stalled says why there was no progress within the timeout.
+func (s *Session) stalled() error {
+	if s.refusal != 0 && s.socket.lastErr == nil {
+		return fmt.Errorf("the node at %v has refused requests for %v: %s", s.socket.addr, s.options.Timeout, refusalReasons[s.refusal])
+	}
+	return errors.New(s.socket.silence(s.options.Timeout))
+}
+
 // progressed restarts the clocks for resending and giving up.
 func (s *Session) progressed(now time.Time) {
-	s.progressAt, s.heardAt = now, now
+	s.progressAt, s.heardAt, s.refusal = now, now, 0
 	s.patience = leastPatience + 2*s.roundTrip
 	s.resendAt = now.Add(s.patience)
 }

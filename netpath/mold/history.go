@@ -1,6 +1,10 @@
 package mold
 
-import "fmt"
+import (
+	"fmt"
+	"iter"
+	"math"
+)
 
 // bytesPerMessage sets how many messages a History indexes for its size.
 const bytesPerMessage = 32
@@ -15,15 +19,30 @@ type History struct {
 }
 
 // NewHistory keeps up to size bytes of messages, and no more than one message for each 32 bytes.
-// size must be a power of two from 4 KiB to 1 GiB.
-func NewHistory(size int) *History {
+// size must be a power of two from 4 KiB to 1 GiB. first is the sequence of the first message.
+func NewHistory(size int, first uint64) *History {
 	if size < 1<<12 || size > 1<<30 || size&(size-1) != 0 {
 		panic(fmt.Sprintf("mold: history of %d bytes", size))
 	}
-	h := &History{bytes: make([]byte, size), starts: make([]uint32, size/bytesPerMessage), oldest: 1, next: 1}
+	h := &History{bytes: make([]byte, size), starts: make([]uint32, size/bytesPerMessage), oldest: first, next: first}
 	clear(h.bytes) // Takes the page faults now.
 	clear(h.starts)
 	return h
+}
+
+// Restart forgets every message, and numbers the next one first.
+func (h *History) Restart(first uint64) { h.oldest, h.next = first, first }
+
+// All yields the kept messages in order. Each is valid until the next.
+func (h *History) All() iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		buffer := make([]byte, HeaderSize+2+math.MaxUint16)
+		for seq := h.oldest; seq < h.next; seq++ {
+			if packet, _ := h.packet(buffer, Session{}, seq, 1); !yield(packet[HeaderSize+2:]) {
+				return
+			}
+		}
+	}
 }
 
 // Next returns the sequence that the next message will get.

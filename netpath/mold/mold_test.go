@@ -25,7 +25,7 @@ type feed struct {
 
 func newFeed(size int) *feed {
 	f := new(feed)
-	f.Publisher = NewPublisher(NewHistory(size), session, []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")},
+	f.Publisher = NewPublisher(NewHistory(size, 1), session, []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")},
 		func(_ *netpath.Peer, packet []byte) { f.sent = append(f.sent, bytes.Clone(packet)) })
 	return f
 }

@@ -70,6 +70,8 @@ const (
 	Busy        Kind = 132 // There was no room for the request at Number, or for those after it.
 	Expired     Kind = 133 // The node knows no such session; unanswered requests may have been applied.
 	Unsupported Kind = 134 // The node speaks another version of the protocol.
+	Paused      Kind = 135 // As Busy, because an operator has paused the node.
+	DiskFull    Kind = 136 // As Busy, because the node's disk is nearly full.
 )
 
 // FromNode reports whether nodes send the kind. A node never answers those, so that two cannot

@@ -13,7 +13,7 @@ const (
 	TypeEpoch   uint16 = wire.MaxType + 1 + iota // An Epoch.
 	TypeLimits                                   // A Limits.
 	TypeOpen                                     // An Open; the record has the client.
-	TypeClose                                    // No payload; the record has the session.
+	TypeClose                                    // A Close; the record has the session.
 	TypeRefused                                  // A Refused; the record has the session and number.
 )
 
@@ -40,6 +40,9 @@ type Open struct {
 	_      uint32
 }
 
+// Close closes a session.
+type Close struct{}
+
 // Refused stands in for a request that the service could not read. Journaling the verdict
 // instead of the request keeps a later binary, which knows more types, from applying it.
 type Refused struct {
@@ -55,8 +58,27 @@ type Input struct {
 
 // Genesis returns the inputs that start a new journal.
 func (m *Machine) Genesis() []Input {
-	epoch := &Epoch{Lineage: rand.Uint64() | 1<<63, Epoch: 1}
-	copy(epoch.Service[:], m.service.Name())
-	limits := &Limits{Sessions: 1 << 12, Replies: 1 << 18}
-	return []Input{{TypeEpoch, layout.Bytes(epoch)}, {TypeLimits, layout.Bytes(limits)}}
+	return []Input{m.NewLineage(), {TypeLimits, layout.Bytes(&Limits{Sessions: 1 << 12, Replies: 1 << 18})}}
 }
+
+// NewLineage returns the input that starts a history of its own from here.
+func (m *Machine) NewLineage() Input {
+	epoch := &Epoch{Lineage: rand.Uint64() | 1<<63, Epoch: m.epoch.Epoch + 1}
+	copy(epoch.Service[:], m.service.Name())
+	return Input{TypeEpoch, layout.Bytes(epoch)}
+}
+
+// InputLayouts returns the layout of each type of input: the service's requests and the node's own.
+func (m *Machine) InputLayouts() map[uint16]*layout.Layout {
+	layouts := m.table.Requests()
+	for id, of := range map[uint16]func(int) (*layout.Layout, error){
+		TypeEpoch: layout.Of[Epoch], TypeLimits: layout.Of[Limits], TypeOpen: layout.Of[Open],
+		TypeClose: layout.Of[Close], TypeRefused: layout.Of[Refused],
+	} {
+		layouts[id], _ = of(wire.MaxRequestSize) // These are known to pass.
+	}
+	return layouts
+}
+
+// EventLayouts returns the layout of each type of event.
+func (m *Machine) EventLayouts() map[uint16]*layout.Layout { return m.table.Events() }

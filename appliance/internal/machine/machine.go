@@ -8,8 +8,8 @@ import (
 	"io"
 	"unsafe"
 
-	"github.com/spindle/spindle/appliance/internal/dispatch"
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/netpath/wire"
@@ -46,6 +46,9 @@ func New(s service.Service) (*Machine, error) {
 	return m, nil
 }
 
+// Name returns the service's name.
+func (m *Machine) Name() string { return m.service.Name() }
+
 // Last returns the sequence and the time of the last input, or zeros.
 func (m *Machine) Last() (sequence uint64, timeNs int64) { return m.last, m.timeNs }
 
@@ -58,8 +61,8 @@ func (m *Machine) NextEvent() uint64 { return m.nextEvent }
 // Sessions returns the session table, which only Apply may change.
 func (m *Machine) Sessions() *Sessions { return m.sessions }
 
-// Snapshot writes the service's state.
-func (m *Machine) Snapshot(w io.Writer) error { return m.service.Snapshot(w) }
+// SaveService writes the service's state alone.
+func (m *Machine) SaveService(w io.Writer) error { return m.service.Snapshot(w) }
 
 // Refusal returns why the service could not read a request, or 0 if it can. Any goroutine may
 // call it.
@@ -97,10 +100,7 @@ var errUnreadable = errors.New("this binary cannot read it: run the one that wro
 func (m *Machine) applyOwn(r *journal.Record) error {
 	switch {
 	case r.Type == TypeEpoch && holds[Epoch](r):
-		m.epoch = *layout.View[Epoch](r.Payload())
-		if name := m.epoch.serviceName(); name != m.service.Name() {
-			return fmt.Errorf("the journal belongs to service %q, not %q: give each its own data directory", name, m.service.Name())
-		}
+		return m.enter(layout.View[Epoch](r.Payload()))
 	case r.Type == TypeLimits && holds[Limits](r):
 		m.sessions.limits = *layout.View[Limits](r.Payload())
 	case r.Type == TypeOpen && holds[Open](r):
@@ -108,7 +108,7 @@ func (m *Machine) applyOwn(r *journal.Record) error {
 		if open.Window < 1 || open.Window > wire.MaxWindow {
 			return errUnreadable
 		}
-		m.sessions.Open(r.Sequence, r.Client, open).replies = layout.Aligned(int(open.Window) * m.replyRoom)
+		m.giveCache(m.sessions.Open(r.Sequence, r.Client, open))
 	case r.Type == TypeClose:
 		if s := m.sessions.Find(r.Session); s != nil {
 			m.sessions.Close(s)
@@ -118,6 +118,21 @@ func (m *Machine) applyOwn(r *journal.Record) error {
 	}
 	return nil
 }
+
+// enter starts an epoch. Sessions are named within a lineage, so they end with it.
+func (m *Machine) enter(e *Epoch) error {
+	if name := e.serviceName(); name != m.service.Name() {
+		return fmt.Errorf("the journal belongs to service %q, not %q: give each its own data directory", name, m.service.Name())
+	}
+	if limits := m.sessions.limits; e.Lineage != m.epoch.Lineage {
+		m.sessions = newSessions()
+		m.sessions.limits = limits
+	}
+	m.epoch = *e
+	return nil
+}
+
+func (m *Machine) giveCache(s *Session) { s.replies = layout.Aligned(int(s.Window) * m.replyRoom) }
 
 func holds[T Epoch | Limits | Open | Refused](r *journal.Record) bool {
 	var payload T

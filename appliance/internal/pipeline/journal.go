@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -85,7 +86,9 @@ func (w *diskWriter) Poll(int64) int {
 		return 0
 	}
 	count := w.batch.Len()
-	if err := w.log.Commit(w.batch, w.epoch, w.log.Last()); err != nil {
+	if err := w.log.Commit(w.batch, w.epoch, w.log.Last()); errors.Is(err, journal.ErrFull) {
+		return 0 // Nothing is lost, and the thread wakes by itself to try again.
+	} else if err != nil {
 		w.failed = true
 		w.fail(fmt.Errorf("journal inputs up to %d: %w", w.batch.Last(), err))
 		return 0

@@ -20,6 +20,7 @@ type logicStage struct {
 	feedPort uint16
 	fail     func(error)
 	failed   bool
+	errands  *errands
 
 	output    batchWriter
 	fusedSend *sendStage // Nil if send has another thread.
@@ -31,7 +32,7 @@ type logicStage struct {
 func newLogicStage(p Parts, poller *ring.Poller[ring.Record], output *ring.Records, send *sendStage) *logicStage {
 	s := &logicStage{
 		machine: p.State.machine, poller: poller, feedPort: p.Path.Addr(netpath.Feed).Port(), fail: p.Fail,
-		output: batchWriter{writer: output.Writer(p.Waiters[Logic])},
+		output: batchWriter{writer: output.Writer(p.Waiters[Logic])}, errands: newErrands(p.Waiters[Logic]),
 	}
 	if p.Waiters[Logic] == p.Waiters[Send] {
 		s.fusedSend = send
@@ -42,6 +43,7 @@ func newLogicStage(p Parts, poller *ring.Poller[ring.Record], output *ring.Recor
 }
 
 func (s *logicStage) Poll(nowNs int64) int {
+	s.errands.poll()
 	s.nowNs = nowNs
 	n := s.poller.Poll(s.handle)
 	if n > 0 {

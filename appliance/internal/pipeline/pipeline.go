@@ -18,6 +18,7 @@ import (
 	"net/netip"
 	"unsafe"
 
+	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/busyspin"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/journal"
@@ -97,6 +98,31 @@ func (p *Pipeline) Stage(name string) busyspin.Stage {
 // Drain stops the intake, and waits until all that was taken has been answered.
 func (p *Pipeline) Drain(ctx context.Context) error {
 	p.input.Close()
+	return p.drain(ctx)
+}
+
+// Pause refuses new inputs until Resume, and waits until all that was taken has been answered.
+// Repeats, and the feed, are still served.
+func (p *Pipeline) Pause(ctx context.Context) error {
+	// On the stage's own thread, so that no input is admitted and not yet published.
+	if err := p.receive.errands.run(ctx, func() { p.receive.paused.Store(true) }); err != nil {
+		return err
+	}
+	return p.drain(ctx)
+}
+
+// Resume ends a pause.
+func (p *Pipeline) Resume() { p.receive.paused.Store(false) }
+
+// Paused reports whether the intake is paused.
+func (p *Pipeline) Paused() bool { return p.receive.paused.Load() }
+
+// Borrow stops the logic stage, and lends its machine to use, which must not change it.
+func (p *Pipeline) Borrow(ctx context.Context, use func(*machine.Machine)) error {
+	return p.logic.errands.run(ctx, func() { use(p.logic.machine) })
+}
+
+func (p *Pipeline) drain(ctx context.Context) error {
 	if err := p.input.Drain(ctx); err != nil {
 		return err
 	}

@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"sync/atomic"
+
 	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/internal/cpu"
 	"github.com/spindle/spindle/internal/layout"
@@ -23,6 +25,9 @@ type receiveStage struct {
 	machine  *machine.Machine // Only for Refusal.
 	sessions *machine.Sessions
 	lineage  uint64
+	log      *journal.Log // Only for Full.
+	errands  *errands
+	paused   atomic.Bool
 
 	input     batchWriter
 	shortcut  *ring.Ring[envelope]
@@ -39,6 +44,7 @@ func newReceiveStage(p Parts, input *ring.Records, shortcut *ring.Ring[envelope]
 	m := p.State.machine
 	s := &receiveStage{
 		path: p.Path, clock: p.Clock, machine: m, sessions: m.Sessions().Clone(), lineage: m.Epoch().Lineage,
+		log: p.State.Log, errands: newErrands(p.Waiters[Receive]),
 		input: batchWriter{writer: input.Writer(nil)}, shortcut: shortcut, shortcuts: shortcut.Producer(nil),
 	}
 	s.sequence, s.timeNs = m.Last()
@@ -47,6 +53,7 @@ func newReceiveStage(p Parts, input *ring.Records, shortcut *ring.Ring[envelope]
 }
 
 func (s *receiveStage) Poll(int64) int {
+	s.errands.poll()
 	s.stamped = false
 	n := s.path.Receive(receiveBurst, s.deliver)
 	s.input.publish()
@@ -94,7 +101,7 @@ func (s *receiveStage) takeOpen(from *netpath.Peer, h wire.Header, body []byte) 
 	if s.sessions.FindOpened(h.Client, h.Number) == nil {
 		open := machine.Open{Nonce: h.Number, Window: min(max(greeting.Window, 1), wire.MaxWindow)}
 		if !s.admit(machine.TypeOpen, layout.Bytes(&open), h.Client, 0, 0) {
-			s.refuse(from, h, wire.Busy, h.Number)
+			s.refuse(from, h, s.whyNot(), h.Number)
 			return
 		}
 		s.sessions.Open(s.sequence, h.Client, &open)
@@ -105,7 +112,7 @@ func (s *receiveStage) takeOpen(from *netpath.Peer, h wire.Header, body []byte) 
 func (s *receiveStage) takeClose(from *netpath.Peer, h wire.Header) {
 	if session := s.find(h); session != nil {
 		if !s.admit(machine.TypeClose, nil, h.Client, h.Session, 0) {
-			s.refuse(from, h, wire.Busy, h.Number)
+			s.refuse(from, h, s.whyNot(), h.Number)
 			return
 		}
 		s.sessions.Close(session)
@@ -127,12 +134,14 @@ func (s *receiveStage) takeRequests(from *netpath.Peer, h wire.Header, body []by
 		s.malformed.Add(1)
 	case session == nil:
 		s.refuse(from, h, wire.Expired, h.Number)
+	case h.Number >= session.Next && s.closed():
+		s.refuse(from, h, s.whyNot(), session.Next)
 	case h.Number > session.Next:
 		s.refuse(from, h, wire.Missing, session.Next)
 	default:
 		repeats := int(min(session.Next-h.Number, uint64(count)))
 		if s.note(from, h, repeats) && !s.admitRequests(session, body, repeats) {
-			s.refuse(from, h, wire.Busy, session.Next)
+			s.refuse(from, h, s.whyNot(), session.Next)
 		}
 	}
 }
@@ -158,8 +167,25 @@ func (s *receiveStage) admitRequests(session *machine.Session, body []byte, repe
 	return true
 }
 
-// admit puts the next input in the ring, or reports that there is no room.
+// closed is true while new inputs are refused. A full disk still has room for those in flight.
+func (s *receiveStage) closed() bool { return s.paused.Load() || s.log.Full() }
+
+// whyNot returns the answer to an input that was not admitted.
+func (s *receiveStage) whyNot() wire.Kind {
+	switch {
+	case s.paused.Load():
+		return wire.Paused
+	case s.log.Full():
+		return wire.DiskFull
+	}
+	return wire.Busy
+}
+
+// admit puts the next input in the ring, or reports that it cannot.
 func (s *receiveStage) admit(inputType uint16, payload []byte, client uint32, session, number uint64) bool {
+	if s.closed() {
+		return false
+	}
 	size := journal.RecordHeaderSize + len(payload)
 	claimed := s.input.tryClaim(size - ring.RecordHeaderSize)
 	if claimed == nil {
@@ -182,7 +208,7 @@ func (s *receiveStage) admit(inputType uint16, payload []byte, client uint32, se
 func (s *receiveStage) note(from *netpath.Peer, h wire.Header, repeats int) bool {
 	claimed := s.input.tryClaim(envelopeSize)
 	if claimed == nil {
-		s.refuse(from, h, wire.Busy, h.Number)
+		s.refuse(from, h, s.whyNot(), h.Number)
 		return false
 	}
 	claimed.Tag = noteTag

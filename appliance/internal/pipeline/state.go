@@ -1,15 +1,23 @@
 package pipeline
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
 	"unsafe"
 
 	"github.com/spindle/spindle/appliance/internal/machine"
+	"github.com/spindle/spindle/appliance/internal/replay"
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/internal/disk"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/journal"
+	"github.com/spindle/spindle/journal/archive"
+	"github.com/spindle/spindle/journal/snapshot"
 	"github.com/spindle/spindle/netpath/mold"
 	"github.com/spindle/spindle/netpath/wire"
 )
@@ -20,6 +28,13 @@ const historyBytes = 32 << 20
 // State is a journal, and what its inputs have made of a service.
 type State struct {
 	Log     *journal.Log
+	Service string
+	Lineage uint64
+	// Snapshot is the sequence of the one that recovery started from, or 0.
+	Snapshot uint64
+	// Notices say what recovery found.
+	Notices []string
+
 	machine *machine.Machine
 	feed    feedHistory
 }
@@ -34,42 +49,99 @@ func (h *feedHistory) Event(eventType uint16, payload []byte) {
 	h.Add(wire.AppendEvent(h.message[:0], eventType, payload))
 }
 
-// Recover replays the journal in a data directory into a new service, or starts a journal there.
-func Recover(ctx context.Context, dir string, options journal.Options, s service.Service, timeNs int64) (*State, error) {
-	m, err := machine.New(s)
+// Recover loads the newest good snapshot in a data directory and replays the journal after it, or
+// starts a journal there.
+func Recover(ctx context.Context, dir string, options journal.Options, newService func() service.Service, timeNs int64) (*State, error) {
+	if archive.IsArchive(dir) {
+		return nil, fmt.Errorf("%s is an archive, which a node must not change: make a data directory from it with restore", dir)
+	}
+	first, _ := journal.First(dir) // If there is no sound journal, Open makes one or says why not.
+	store := snapshot.In(dir)
+	base, err := replay.Find(store, newService, first, math.MaxUint64, replay.Newest)
 	if err != nil {
 		return nil, err
 	}
-	state := &State{machine: m, feed: feedHistory{History: mold.NewHistory(historyBytes)}}
-	replay := func(r *journal.Record) error { return cmp.Or(ctx.Err(), state.replay(r)) }
-	if state.Log, err = journal.Open(dir, options, replay); err != nil {
+	s := &State{Snapshot: base.Sequence(), machine: base.Machine, feed: feedHistory{History: mold.NewHistory(historyBytes, base.Recent.Oldest())}}
+	for message := range base.Recent.All() {
+		s.feed.Add(message)
+	}
+	options.From = base.Sequence()
+	if s.Log, err = journal.Open(dir, options, s.replayer(ctx, base)); err != nil {
 		return nil, err
 	}
-	if state.Log.Last() == 0 {
-		if err := state.begin(timeNs); err != nil {
-			return nil, errors.Join(err, state.Log.Close())
-		}
+	if err := s.finish(dir, store, base, timeNs); err != nil {
+		return nil, errors.Join(err, s.Log.Close())
 	}
-	return state, nil
+	s.Service, s.Lineage = s.machine.Name(), s.machine.Epoch().Lineage
+	return s, nil
 }
 
-func (s *State) replay(r *journal.Record) error {
-	_, err := s.machine.Apply(r, &s.feed)
-	return err
+func (s *State) replayer(ctx context.Context, base *replay.Base) func(*journal.Record) error {
+	const checkEvery = 1 << 10
+	return func(r *journal.Record) error {
+		if r.Sequence%checkEvery == 1 && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		follows, err := base.Follows(r)
+		if follows {
+			_, err = s.machine.Apply(r, &s.feed)
+		}
+		return err
+	}
 }
 
-// begin commits the first inputs as one batch, so that a crash leaves all or none.
-func (s *State) begin(timeNs int64) error {
+// finish does what needs the directory's lock.
+func (s *State) finish(dir string, store *snapshot.Store, base *replay.Base, timeNs int64) error {
+	if s.Log.Last() < base.Sequence() {
+		return fmt.Errorf("the journal ends at sequence %d, before %s: restore a copy, or go on from the snapshot with `journal repair`",
+			s.Log.Last(), store.Path(base.Sequence()))
+	}
+	s.Notices = s.Log.Notices()
+	for _, skipped := range base.Skipped {
+		notice := fmt.Sprintf("A snapshot was passed over, and the journal replayed from sequence %d instead: %v.", base.Sequence()+1, skipped.Err)
+		if errors.Is(skipped.Err, snapshot.ErrDamaged) {
+			if path, err := store.SetAside(skipped.Sequence); err == nil {
+				notice += " It is now " + path + "."
+			}
+		}
+		s.Notices = append(s.Notices, notice)
+	}
+	if s.Log.Last() == 0 {
+		return s.commit(s.machine.Genesis(), timeNs)
+	}
+	return s.branchIfMarked(dir, timeNs)
+}
+
+// branchIfMarked starts a new lineage after a restore or a loss. Sequences and event numbers will
+// be used again, so clients and subscribers must not take them for the old ones.
+func (s *State) branchIfMarked(dir string, timeNs int64) error {
+	marker := filepath.Join(dir, archive.NewLineageFile)
+	if _, err := os.Stat(marker); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	s.Notices = append(s.Notices, fmt.Sprintf("A new history starts after sequence %d. Sessions and subscriptions of the old one have ended.", s.Log.Last()))
+	if err := s.commit([]machine.Input{s.machine.NewLineage()}, timeNs); err != nil {
+		return err
+	}
+	if err := os.Remove(marker); err != nil {
+		return err
+	}
+	return disk.OS{}.SyncDir(dir)
+}
+
+// commit journals the node's own inputs as one batch, so that a crash leaves all or none.
+func (s *State) commit(inputs []machine.Input, timeNs int64) error {
 	batch := s.Log.NewBatch()
-	for i, input := range s.machine.Genesis() {
+	for _, input := range inputs {
+		last, lastNs := s.machine.Last()
 		size := journal.RecordHeaderSize + len(input.Payload)
 		r := (*journal.Record)(unsafe.Pointer(&layout.Aligned(size)[0]))
-		*r = journal.Record{Size: uint32(size), Type: input.Type, Version: wire.LayoutVersion, Sequence: uint64(i + 1), TimeNs: timeNs}
+		*r = journal.Record{Size: uint32(size), Type: input.Type, Version: wire.LayoutVersion, Sequence: last + 1, TimeNs: max(timeNs, lastNs)}
 		copy(r.Payload(), input.Payload)
 		batch.Append(r)
-		if err := s.replay(r); err != nil {
+		if _, err := s.machine.Apply(r, &s.feed); err != nil {
 			return err
 		}
 	}
-	return s.Log.Commit(batch, s.machine.Epoch().Epoch, 0)
+	return s.Log.Commit(batch, s.machine.Epoch().Epoch, s.Log.Last())
 }

@@ -22,6 +22,7 @@ type Table struct {
 	handlers []*Handler // By type id.
 	layouts  map[uint16]*layout.Layout
 	errs     []error
+	events   []uint16
 	sealed   bool
 }
 
@@ -59,6 +60,29 @@ func (t *Table) Add(id uint16, h *Handler) {
 		t.handlers = append(t.handlers, nil)
 	}
 	t.handlers[id] = h
+}
+
+// AddEvent marks a declared message as an event.
+func (t *Table) AddEvent(id uint16) { t.events = append(t.events, id) }
+
+// Requests returns the layouts of the requests, by type id.
+func (t *Table) Requests() map[uint16]*layout.Layout {
+	requests := map[uint16]*layout.Layout{}
+	for id, h := range t.handlers {
+		if h != nil {
+			requests[uint16(id)] = h.Request
+		}
+	}
+	return requests
+}
+
+// Events returns the layouts of the events, by type id.
+func (t *Table) Events() map[uint16]*layout.Layout {
+	events := map[uint16]*layout.Layout{}
+	for _, id := range t.events {
+		events[id] = t.layouts[id]
+	}
+	return events
 }
 
 // Seal ends registration, and returns all that was wrong with it.

@@ -1,0 +1,159 @@
+package appliance
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spindle/spindle/appliance/internal/machine"
+	"github.com/spindle/spindle/appliance/internal/replay"
+	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/internal/layout"
+	"github.com/spindle/spindle/journal"
+	"github.com/spindle/spindle/journal/snapshot"
+	"github.com/spindle/spindle/netpath/wire"
+)
+
+// Range is some inputs of a data directory or an archive, live or not.
+type Range struct {
+	Dir string
+	// From and To are sequences, both included. Zero stands for either end of the journal.
+	From, To uint64
+}
+
+// Entry is a decoded input, or an event together with the input that caused it.
+type Entry struct {
+	Event           uint64 // Its number on the feed, or 0 for an input.
+	Sequence        uint64
+	Time            time.Time
+	Client          uint32
+	Session, Number uint64
+	// Type is the name of the message's struct. The node's own start with "node.".
+	Type   string
+	Values []Value
+}
+
+// Value is one field of a message. Unless IsText, Text is a number or a bool as JSON writes it.
+type Value struct {
+	Name, Text string
+	IsText     bool
+}
+
+// Entries reads inputs or events in order.
+type Entries struct {
+	Range
+	newService func() service.Service
+	events     bool
+	types      map[uint16]messageType
+	entry      Entry
+}
+
+type messageType struct {
+	name   string
+	layout *layout.Layout
+	fields []layout.Field
+}
+
+// Inputs returns a reader of the inputs in a range.
+func Inputs(r Range, newService func() service.Service) (*Entries, error) {
+	return newEntries(&Entries{Range: r, newService: newService}, (*machine.Machine).InputLayouts)
+}
+
+// Events returns a reader of the events that a range of inputs caused. It makes them again by
+// replay, from the nearest snapshot.
+func Events(r Range, newService func() service.Service) (*Entries, error) {
+	return newEntries(&Entries{Range: r, newService: newService, events: true}, (*machine.Machine).EventLayouts)
+}
+
+func newEntries(e *Entries, layouts func(*machine.Machine) map[uint16]*layout.Layout) (*Entries, error) {
+	m, err := machine.New(e.newService())
+	if err != nil {
+		return nil, err
+	}
+	if _, err := journal.First(e.Dir); err != nil {
+		return nil, err
+	}
+	e.types = map[uint16]messageType{}
+	for id, l := range layouts(m) {
+		name := l.Type.Name()
+		if id > wire.MaxType {
+			name = "node." + name
+		}
+		e.types[id] = messageType{name, l, l.Fields()}
+	}
+	return e, nil
+}
+
+// Names returns every name that a Value can have, each once.
+func (e *Entries) Names() (names []string) {
+	for _, id := range slices.Sorted(maps.Keys(e.types)) {
+		for _, field := range e.types[id].fields {
+			if !slices.Contains(names, field.Name) {
+				names = append(names, field.Name)
+			}
+		}
+	}
+	return names
+}
+
+// Each passes visit every entry, which is valid only during the call.
+func (e *Entries) Each(ctx context.Context, visit func(*Entry) error) error {
+	if e.events {
+		return e.eachEvent(ctx, visit)
+	}
+	_, err := replay.Range(ctx, e.Dir, e.From, e.To, func(r *journal.Record) error {
+		e.begin(r)
+		return e.decode(r.Type, r.Payload(), visit)
+	})
+	return err
+}
+
+func (e *Entries) eachEvent(ctx context.Context, visit func(*Entry) error) error {
+	first, err := journal.First(e.Dir)
+	if err != nil {
+		return err
+	}
+	upTo, order := e.From-1, replay.Newest
+	if e.From == 0 {
+		order = replay.Oldest
+	}
+	base, err := replay.Find(snapshot.In(e.Dir), e.newService, first, upTo, order)
+	if err != nil {
+		return err
+	}
+	var visitErr error
+	base.OnEvent = func(number uint64, eventType uint16, payload []byte) {
+		if e.entry.Event = number; visitErr == nil && e.entry.Sequence >= e.From {
+			visitErr = e.decode(eventType, payload, visit)
+		}
+	}
+	return catchUp(ctx, e.Dir, base, first, e.To, func(r *journal.Record) error {
+		e.begin(r)
+		if err := base.Apply(r); err != nil {
+			return err
+		}
+		return visitErr
+	})
+}
+
+func (e *Entries) begin(r *journal.Record) {
+	e.entry = Entry{
+		Sequence: r.Sequence, Time: time.Unix(0, r.TimeNs).UTC(), Client: r.Client, Session: r.Session, Number: r.Number, Values: e.entry.Values,
+	}
+}
+
+func (e *Entries) decode(id uint16, payload []byte, visit func(*Entry) error) error {
+	t, known := e.types[id]
+	if !known || !t.layout.Valid(payload) {
+		return fmt.Errorf("input %d has type %d and %d bytes, which this binary's service cannot read: use the one that wrote the journal",
+			e.entry.Sequence, id, len(payload))
+	}
+	e.entry.Type, e.entry.Values = t.name, e.entry.Values[:0]
+	for i := range t.fields {
+		text, isText := t.fields[i].Format(payload)
+		e.entry.Values = append(e.entry.Values, Value{t.fields[i].Name, text, isText})
+	}
+	return visit(&e.entry)
+}

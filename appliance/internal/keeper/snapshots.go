@@ -1,0 +1,144 @@
+package keeper
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/spindle/spindle/appliance/internal/machine"
+	"github.com/spindle/spindle/appliance/internal/replay"
+	"github.com/spindle/spindle/journal"
+	"github.com/spindle/spindle/journal/snapshot"
+)
+
+// leastRoom is kept free on the disk for snapshots, besides twice the size of the last, in bytes.
+const leastRoom = 4 << 20
+
+// snapshots belongs to the Keeper's main goroutine.
+type snapshots struct {
+	store *snapshot.Store
+	// shadow is the second instance of the service. It is made for the first snapshot, and reads
+	// the journal only when one is due.
+	shadow *replay.Base
+	tail   *journal.Tail
+
+	last      Taken
+	writtenAt uint64 // The journal's Usage.Written at the last snapshot.
+	retryAt   time.Time
+}
+
+// Taken describes a snapshot.
+type Taken struct {
+	Sequence uint64 `json:"sequence"`
+	Bytes    int64  `json:"bytes"`
+	Path     string `json:"path"`
+}
+
+// due spaces large snapshots further apart, so that they never write more than the journal does.
+func (k *Keeper) due() bool {
+	s := &k.snapshots
+	if k.SnapshotEvery == 0 || time.Now().Before(s.retryAt) {
+		return false
+	}
+	return k.journal.Usage().Written-s.writtenAt >= max(k.SnapshotEvery, uint64(s.last.Bytes)) ||
+		k.journal.Full() && !k.KeepWholeJournal && s.last.Sequence < k.journal.Last()
+}
+
+func (k *Keeper) snapshot(ctx context.Context) (Taken, error) {
+	s, written := &k.snapshots, k.journal.Usage().Written
+	spares := spareSnapshots
+	var err error
+	if last := k.journal.Last(); last > s.last.Sequence {
+		if err = k.catchUp(ctx, last); err == nil {
+			err = k.save(s.shadow.Instance)
+		} else if ctx.Err() == nil {
+			s.dropShadow()
+			err, spares = k.rescue(ctx, err), 0
+		}
+	}
+	if k.report(ctx, "snapshot", err); err != nil {
+		s.retryAt = time.Now().Add(retryAfter)
+		return Taken{}, err
+	}
+	if s.writtenAt = written; k.journal.Full() {
+		spares = 0
+	}
+	k.report(ctx, "retention", k.prune(spares))
+	return s.last, nil
+}
+
+func (k *Keeper) catchUp(ctx context.Context, to uint64) (err error) {
+	s := &k.snapshots
+	if s.shadow == nil {
+		if s.shadow, err = replay.Find(s.store, k.NewService, k.journal.First(), to, replay.Newest); err != nil {
+			return err
+		}
+		s.tail = k.journal.Tail(max(s.shadow.Sequence(), k.journal.First()))
+	}
+	return s.tail.Read(to, func(r *journal.Record) error {
+		if follows, err := s.shadow.Follows(r); !follows {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return s.shadow.Apply(r)
+	})
+}
+
+func (s *snapshots) dropShadow() {
+	if s.tail != nil {
+		s.tail.Close()
+	}
+	s.shadow, s.tail = nil, nil
+}
+
+// rescue saves the logic stage's own instance, and so stalls it. When the disk has damaged what
+// the shadow needs, that instance is the only whole copy of the state.
+func (k *Keeper) rescue(ctx context.Context, cause error) error {
+	k.Log.Warn("the second instance cannot follow the journal, so the logic stage stops for this snapshot", "cause", cause)
+	var err error
+	borrowErr := k.Borrow(ctx, func(m *machine.Machine) { err = k.save(replay.Around(m)) })
+	if err = errors.Join(borrowErr, err); err != nil {
+		return errors.Join(cause, err)
+	}
+	return nil
+}
+
+// save keeps a snapshot only if a new instance can load it from the disk and is then the same.
+func (k *Keeper) save(i *replay.Instance) error {
+	s, header := &k.snapshots, i.Header()
+	size, err := s.store.Write(header, i.Save, k.verify)
+	if err != nil {
+		return err
+	}
+	s.last = Taken{header.Sequence, size, s.store.Path(header.Sequence)}
+	k.newest.Store(header.Sequence)
+	k.journal.KeepFree(leastRoom + 2*size)
+	return nil
+}
+
+func (k *Keeper) verify(state io.Reader) error {
+	restored, err := replay.New(k.NewService())
+	if err != nil {
+		return err
+	}
+	read, again := sha256.New(), sha256.New()
+	state = io.TeeReader(state, read)
+	if err := restored.Load(state); err != nil {
+		return err
+	}
+	if _, err := io.Copy(io.Discard, state); err != nil {
+		return err
+	}
+	if err := restored.Save(again); err != nil {
+		return err
+	}
+	if !bytes.Equal(read.Sum(nil), again.Sum(nil)) {
+		return errors.New("the service's Restore does not bring back what its Snapshot wrote: mend one of them")
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package machine
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spindle/spindle/netpath/wire"
+)
+
+// A machine's snapshot is a savedMachine, its sessions from the least recently used, and then
+// whatever the service writes. After each savedSession come its cached replies, oldest first, as
+// on the wire. Numbers are little-endian, without padding.
+type savedMachine struct {
+	Epoch     Epoch
+	Limits    Limits
+	Last      uint64
+	TimeNs    int64
+	NextEvent uint64
+	Sessions  uint32
+}
+
+type savedSession struct {
+	ID, Nonce, Next uint64
+	Client, Window  uint32
+}
+
+// Save writes everything that later inputs depend on. Machines that applied the same inputs write
+// the same bytes.
+func (m *Machine) Save(w *bufio.Writer) error {
+	t := m.sessions
+	// The writer keeps its first error for the caller's Flush.
+	_ = binary.Write(w, binary.LittleEndian, savedMachine{m.epoch, t.limits, m.last, m.timeNs, m.nextEvent, uint32(t.byUse.Len())})
+	for e := t.byUse.Front(); e != nil; e = e.Next() {
+		s := e.Value.(*Session)
+		_ = binary.Write(w, binary.LittleEndian, savedSession{s.ID, s.Nonce, s.Next, s.Client, s.Window})
+		for number := s.oldestCached(); number < s.Next; number++ {
+			_, _ = w.Write(m.Recall(s, number))
+		}
+	}
+	if err := m.service.Snapshot(w); err != nil {
+		return fmt.Errorf("the service's Snapshot: %w", err)
+	}
+	return nil
+}
+
+func (s *Session) oldestCached() uint64 { return s.Next - min(s.Next-1, uint64(s.Window)) }
+
+// Load reads what Save wrote, into a Machine that has applied nothing.
+func (m *Machine) Load(r io.Reader) error {
+	var saved savedMachine
+	if err := binary.Read(r, binary.LittleEndian, &saved); err != nil {
+		return err
+	}
+	m.sessions.limits, m.last, m.timeNs, m.nextEvent = saved.Limits, saved.Last, saved.TimeNs, saved.NextEvent
+	if err := m.enter(&saved.Epoch); err != nil {
+		return err
+	}
+	for range saved.Sessions {
+		if err := m.loadSession(r); err != nil {
+			return fmt.Errorf("session table: %w", err)
+		}
+	}
+	if err := m.service.Restore(r); err != nil {
+		return fmt.Errorf("the service's Restore: %w", err)
+	}
+	return nil
+}
+
+// maxCachedReplies bounds the memory that a snapshot's session table can ask for.
+const maxCachedReplies = 1 << 20
+
+func (m *Machine) loadSession(r io.Reader) error {
+	var saved savedSession
+	if err := binary.Read(r, binary.LittleEndian, &saved); err != nil {
+		return err
+	}
+	if saved.Next == 0 || saved.Window < 1 || saved.Window > wire.MaxWindow || m.sessions.windows+saved.Window > maxCachedReplies ||
+		m.sessions.Find(saved.ID) != nil {
+		return fmt.Errorf("session %d is impossible", saved.ID)
+	}
+	s := &Session{ID: saved.ID, Client: saved.Client, Window: saved.Window, Nonce: saved.Nonce, Next: saved.Next}
+	m.sessions.add(s)
+	m.giveCache(s)
+	for number := s.oldestCached(); number < s.Next; number++ {
+		if err := readReply(r, m.roomFor(s, number)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func readReply(r io.Reader, room []byte) error {
+	if _, err := io.ReadFull(r, room[:wire.ReplyHeaderSize]); err != nil {
+		return err
+	}
+	end := wire.ReplyHeaderSize + int(binary.LittleEndian.Uint16(room))
+	if end > len(room) {
+		return errors.New("a cached reply is larger than any that this binary's service has")
+	}
+	_, err := io.ReadFull(r, room[wire.ReplyHeaderSize:end])
+	return err
+}

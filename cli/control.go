@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spindle/spindle/appliance"
+)
+
+// remoteFlag is embedded in each command that asks a node.
+type remoteFlag struct {
+	Admin address `default:"${admin}" placeholder:"ADDR" help:"The node's admin port (default: ${admin})."`
+}
+
+func (f remoteFlag) node() appliance.Remote { return appliance.Remote(f.Admin.AddrPort) }
+
+type pauseCommand struct {
+	remoteFlag
+	jsonFlag
+}
+
+func (*pauseCommand) Help() string { return example("pause --admin 10.0.0.5:7402") }
+
+func (c *pauseCommand) Run(env *environment) error {
+	status, err := c.node().Pause(env.ctx)
+	if err != nil {
+		return err
+	}
+	return report(c.jsonFlag, status, func(w io.Writer, s appliance.Status) {
+		fmt.Fprintf(w, "Paused at sequence %d, until resume or a restart. Clients keep retrying until their timeout.\n", s.Committed)
+	})
+}
+
+type resumeCommand struct {
+	remoteFlag
+	jsonFlag
+}
+
+func (*resumeCommand) Help() string { return example("resume --admin 10.0.0.5:7402") }
+
+func (c *resumeCommand) Run(env *environment) error {
+	status, err := c.node().Resume(env.ctx)
+	if err != nil {
+		return err
+	}
+	return report(c.jsonFlag, status, func(w io.Writer, s appliance.Status) { fmt.Fprintf(w, "Resumed. The intake is now: %s.\n", s.Intake) })
+}
+
+type snapshotCommand struct {
+	remoteFlag
+	jsonFlag
+}
+
+func (*snapshotCommand) Help() string { return example("snapshot --admin 10.0.0.5:7402") }
+
+func (c *snapshotCommand) Run(env *environment) error {
+	taken, err := c.node().Snapshot(env.ctx)
+	if err != nil {
+		return err
+	}
+	return report(c.jsonFlag, taken, func(w io.Writer, s appliance.Snapshot) {
+		fmt.Fprintf(w, "sequence\t%d\nfile\t%s\nsize\t%s bytes\n", s.Sequence, s.Path, number(int(s.Bytes)))
+	})
+}

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"bytes"
+	"encoding/csv"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/internal/child"
+)
+
+// configured returns a node on loopback with a configuration.
+func configured(t *testing.T, dir, config string) *child.Node {
+	return child.OnLoopback(program, "--data", dir, "--config", writeFile(t, t.TempDir(), "c.toml", config))
+}
+
+// refused returns what a command that must fail says.
+func refused(t *testing.T, args ...string) string {
+	t.Helper()
+	c := here.start(t, args...)
+	if c.Wait() == nil {
+		t.Fatalf("%v succeeded: %s", args, &c.stdout)
+	}
+	return c.stdout.String() + c.stderr.String()
+}
+
+func expectMatch(t *testing.T, got, pattern string) {
+	t.Helper()
+	if !regexp.MustCompile(pattern).MatchString(got) {
+		t.Errorf("got:\n%.2000s\nwant: %s", got, pattern)
+	}
+}
+
+func TestDumpAndExportDecodeMessages(t *testing.T) {
+	dir := diskDir(t)
+	node := startNode(t, child.OnLoopback(program, "--data", dir))
+	orders := "action,id,instrument,side,price,quantity\nlimit,1,\"=a\"\"\nb\",buy,5,9223372036854775807\nioc,2,\"=a\"\"\nb\",sell,5,1\ncancel,1,,,,\n"
+	here.run(t, "load", "--to", node.Listen.String(), "--orders", writeFile(t, t.TempDir(), "o.csv", orders))
+	const when = `20\d\d-\d\d-\d\dT[0-9:]{8}\.\d{9}Z`
+	for command, want := range map[string]string{
+		"dump --from 4 --to 4": `4 @ client=1 session=3 number=1 Place ID=1 Price=5 Quantity=9223372036854775807 Instrument="=a\"\nb" Side="buy" IOC=false` + "\n",
+		"dump --from 6":        "6 @ client=1 session=3 number=3 Cancel ID=1\n7 @ client=1 session=3 number=0 node.Close\n",
+		"export --events": `{"event":1,"sequence":5,"time":"@","client":1,"session":3,"number":2,"type":"Trade","message":{"Instrument":"=a\"\nb",` +
+			`"Maker":1,"Taker":2,"Price":5,"Quantity":1,"MakerClient":1,"TakerClient":1,"TakerSide":"sell"}}` + "\n",
+		"export --format csv --from 5 --to 6": "sequence,time,client,session,number,type,ID,Price,Quantity,Instrument,Side,IOC," +
+			"Lineage,Epoch,Service,Sessions,Replies,Nonce,Window,Code,Type\n" +
+			"5,@,1,3,2,Place,2,5,1,\"'=a\"\"\nb\",sell,true,,,,,,,,,\n6,@,1,3,3,Cancel,1,,,,,,,,,,,,,,\n",
+	} {
+		got := here.run(t, append(strings.Fields("journal "+command), dir)...)
+		expectMatch(t, string(got), "^"+strings.ReplaceAll(regexp.QuoteMeta(want), "@", when)+"$")
+	}
+	expectMatch(t, refused(t, "journal", "replay", dir, "--to", "99"), "ends at sequence 7")
+	expectMatch(t, refused(t, "journal", "verify", dir, "--to", "99"), "does not hold sequence 99")
+	expectMatch(t, refused(t, "journal", "dump", dir, "--from", "5", "--to", "4"), "swap them")
+}
+
+func TestExportedEventsAreTheTradesFromAnySnapshot(t *testing.T) {
+	dir, f := diskDir(t), mixedFlow(t)
+	node := startNode(t, configured(t, dir, "snapshot_every_mib = 1\nkeep_whole_journal = true"))
+	here.trade(t, f, "--to", node.Listen.String())
+	here.run(t, "snapshot", "--admin", node.Admin.String())
+	must(t, node.Stop())
+	trades := func(more ...string) (text []byte) {
+		rows, err := csv.NewReader(bytes.NewReader(here.run(t, append([]string{"journal", "export", dir, "--events", "--format", "csv"}, more...)...))).ReadAll()
+		must(t, err)
+		for _, row := range rows[1:] {
+			text = fmt.Appendln(text, strings.Join(row[7:12], ","))
+		}
+		return text
+	}
+	oldest := decode[appliance.Verified](t, here.run(t, "journal", "verify", dir, "--json")).Snapshots[0]
+	got := append(trades("--to", fmt.Sprint(oldest)), trades("--from", fmt.Sprint(oldest+1))...)
+	if _, want, _ := bytes.Cut(f.trades, []byte("\n")); !bytes.Equal(got, want) {
+		t.Errorf("split at the snapshot at %d: %s", oldest, firstDifference(got, want))
+	}
+}
+
+func flipByte(t *testing.T, path string, offset int) {
+	content, err := os.ReadFile(path)
+	must(t, err)
+	content[offset] ^= 0xFF
+	must(t, os.WriteFile(path, content, 0o600))
+}
+
+func TestDamageStopsANodeUntilTheLossIsAccepted(t *testing.T) {
+	dir := diskDir(t)
+	node := startNode(t, configured(t, dir, "segment_mib = 1"))
+	here.run(t, "load", "--to", node.Listen.String(), "--count", "100", "--window", "1")
+	verify := func(more ...string) appliance.Verified {
+		return decode[appliance.Verified](t, here.run(t, append([]string{"journal", "verify", dir, "--json"}, more...)...))
+	}
+	whole, early := verify(), verify("--to", "50")
+	want := decode[appliance.Digests](t, here.run(t, "journal", "replay", dir, "--json", "--to", "50"))
+	if whole.LastSequence != 104 || whole.SHA256 == early.SHA256 {
+		t.Errorf("%+v and %+v", whole, early)
+	}
+	must(t, node.Stop())
+	segment := filepath.Join(dir, "journal", "000000000001.segment")
+	flipByte(t, segment, 50*4096+100) // Each input but the first two has a block to itself.
+
+	complaint := regexp.QuoteMeta(segment) + ", offset " + strconv.Itoa(50*4096) + ".*sequences.* 51 .*journal repair"
+	expectMatch(t, fmt.Sprint(node.Start()), complaint)
+	expectMatch(t, refused(t, "journal", "verify", dir), complaint)
+	expectMatch(t, refused(t, "journal", "repair", dir), "(?s)up to sequence 50.*51 to 104.*--accept-loss")
+	expectMatch(t, fmt.Sprint(node.Start()), complaint)
+
+	here.run(t, "journal", "repair", dir, "--accept-loss")
+	must(t, node.Start())
+	if got := replay(t, dir); got.StateDigest != want.StateDigest || got.LastSequence != 51 || verify("--to", "50").SHA256 != early.SHA256 {
+		t.Errorf("after the repair: %+v, want %+v and an epoch marker", got, want)
+	}
+	expectMatch(t, strings.Join(here.status(t, node.Admin).Notices, " "), "new history starts after sequence 50")
+}
