@@ -170,6 +170,32 @@ func TestEverySubsetOfTheLastWritesSectors(t *testing.T) {
 	}
 }
 
+func TestBadEndAfterACleanStopIsRefused(t *testing.T) {
+	original := newSpecimen(t)
+	l, err := Open(original.dir, small, nil)
+	must(t, err)
+	must(t, l.Close())
+	for _, damage := range []func([]byte){func(p []byte) { p[8*block+70] ^= 1 }, func(p []byte) { clear(p[8*block:]) }} {
+		s := original.copy(t)
+		s.edit(3, damage)
+		_, err := Open(s.dir, small, nil)
+		wantError(t, err, "3.segment, offset 32768", "had reached sequence 70", "spindle journal repair")
+	}
+}
+
+func TestOneCopyOfTheIdentityMendsTheOther(t *testing.T) {
+	s := newSpecimen(t)
+	for _, offset := range []int{30, identityCopySize + 30, 30} {
+		s.editFile(s.identityPath, func(p []byte) []byte { p[offset] ^= 1; return p })
+		l, err := Open(s.dir, small, nil)
+		must(t, err)
+		abandon(t, l)
+	}
+	if text := s.load(s.identityPath); !bytes.Equal(text[:identityCopySize], text[identityCopySize:]) {
+		t.Error("the copies differ")
+	}
+}
+
 func TestCutSegmentCannotShrinkFurther(t *testing.T) {
 	s := newSpecimen(t)
 	s.flip(3, 8*block+70)

@@ -70,13 +70,17 @@ func (s *scanner) firstLink(index uint64) (first link, ok bool, err error) {
 // nextHeader finds the first batch header from a place on, whatever damage lies between, and
 // leaves its segment open. It returns the zero position if there is none.
 func (s *scanner) nextHeader(from position) (position, batchHeader, error) {
-	for ; from.segment <= s.counted(); from = (position{segment: from.segment + 1}) {
+	for from.segment <= s.counted() {
 		found, err := s.sweepFrom(from)
-		if unlessFault(err) != nil {
-			return position{}, batchHeader{}, err
-		}
-		if found.header {
+		switch f := asFault(err); {
+		case found.header:
 			return position{from.segment, found.offset}, found.batchHeader, nil
+		case f == nil && err != nil:
+			return position{}, batchHeader{}, err
+		case f != nil && f.offset > 0: // One block cannot be read.
+			from.offset = f.offset + 1
+		default:
+			from = position{segment: from.segment + 1}
 		}
 	}
 	return position{}, batchHeader{}, nil
@@ -89,11 +93,4 @@ func (s *scanner) sweepFrom(from position) (finding, error) {
 	}
 	from.offset = max(roundUp(from.offset, s.blockSize), s.blockSize)
 	return s.sweep(from, position{})
-}
-
-func unlessFault(err error) error {
-	if asFault(err) != nil {
-		return nil
-	}
-	return err
 }

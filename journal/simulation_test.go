@@ -1,9 +1,13 @@
 package journal
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"os"
+	"path"
 	"slices"
 	"strconv"
 	"syscall"
@@ -33,13 +37,14 @@ func fromEnvironment(t *testing.T, name string, fallback uint64) uint64 {
 
 // tally counts what a simulation has met.
 type tally struct {
-	crashes, failedFlushes, fullDisks, cuts, rotRefused, rotCut uint64
+	crashes, failedFlushes, fullDisks, cuts, rotRefused, rotCut    uint64
+	trims, fullTrims, recycled, cleanStops, repairs, repairCrashes uint64
 }
 
 func TestSimulatedCrashes(t *testing.T) {
 	points := uint64(4000)
 	if testing.Short() {
-		points = 500
+		points = 300
 	}
 	points = fromEnvironment(t, "SPINDLE_CRASH_POINTS", points)
 	seed := fromEnvironment(t, "SPINDLE_SEED", rand.Uint64()>>1)
@@ -49,7 +54,8 @@ func TestSimulatedCrashes(t *testing.T) {
 		newWorld(t, seed, &met).run()
 	}
 	t.Logf("%+v", met)
-	if points >= 4000 && min(met.failedFlushes, met.fullDisks, met.cuts, met.rotRefused, met.rotCut) == 0 {
+	if points >= 4000 && min(met.failedFlushes, met.fullDisks, met.cuts, met.rotRefused, met.rotCut,
+		met.trims, met.fullTrims, met.recycled, met.cleanStops, met.repairs, met.repairCrashes) == 0 {
 		t.Error("some kind of fault never struck")
 	}
 }
@@ -79,8 +85,11 @@ type world struct {
 	tag      uint64   // Of the latest batch.
 	promised []uint64 // The tag of each record that was acknowledged or replayed.
 	doubtful []uint64 // The same for a batch whose Commit failed.
-	rotten   bool     // A bit has flipped.
-	excused  bool     // That may cost records, at the next start that succeeds.
+	covered  uint64   // The sequence of the newest snapshot, behind which the log may be trimmed.
+	saved    uint64   // The end at the last clean stop.
+	rotten   bool     // There is damage.
+	excused  bool     // That may cost records after saved, at the next start that succeeds.
+	reused   bool     // Blocks may have been written twice, by recycling or by rot.
 }
 
 func newWorld(t *testing.T, seed uint64, met *tally) *world {
@@ -101,23 +110,28 @@ func (w *world) oneIn(n int) bool { return w.random.IntN(n) == 0 }
 func (w *world) run() {
 	for range 1 + w.random.IntN(20) {
 		w.arm()
-		if refused := w.live(); refused {
-			return
+		refused := w.live()
+		w.reboot()
+		if refused {
+			w.repair()
 		}
-		if w.oneIn(3) {
-			w.disk.Restart()
-		} else {
-			w.disk.PowerCycle()
-		}
-		if !w.rotten && w.oneIn(12) {
+		if !w.rotten && w.oneIn(8) {
 			w.rot()
 		}
 	}
 	w.heal()
 }
 
+func (w *world) reboot() {
+	if w.oneIn(3) {
+		w.disk.Restart()
+	} else {
+		w.disk.PowerCycle()
+	}
+}
+
 func (w *world) arm() {
-	w.disk.CrashAt(1 + w.random.IntN(16<<w.random.IntN(3)))
+	w.disk.CrashAt(1 + w.random.IntN(16<<w.random.IntN(4)))
 	if w.oneIn(6) {
 		w.disk.FailFlushAt(1 + w.random.IntN(30))
 	}
@@ -127,130 +141,207 @@ func (w *world) arm() {
 	}
 }
 
-// live is one run of the process. It reports whether the journal was refused because of rot.
-func (w *world) live() (refused bool) {
-	l, err := w.start()
-	if err == nil {
-		err = w.write(l, 1+w.random.IntN(60))
-		err = errors.Join(err, l.Close())
-	}
+// struck counts an error that an armed fault explains.
+func (w *world) struck(err error) bool {
 	switch {
 	case errors.Is(err, simdisk.ErrCrashed):
 		w.met.crashes++
 	case errors.Is(err, syscall.EIO):
 		w.met.failedFlushes++
+	default:
+		return false
+	}
+	return true
+}
+
+// live is one run of the process. It reports whether the journal was refused because of rot.
+func (w *world) live() (refused bool) {
+	l, err := w.start(w.oneIn(2))
+	if err == nil {
+		if err = w.write(l, 1+w.random.IntN(60)); err == nil {
+			err = w.stop(l)
+		} else {
+			err = errors.Join(err, l.Close())
+		}
+	}
+	switch {
+	case err == nil || w.struck(err):
 	case disk.IsFull(err):
-		w.require(len(w.promised) == 0, "a full disk prevented a restart", err)
-	case err != nil:
+		w.require(len(w.promised) == 0, "a full disk prevented a restart or a trim", err)
+	default:
 		w.require(w.rotten, "a journal without rot was refused", err)
-		wantError(w.t, err, simulatedDir)
+		wantError(w.t, err, simulatedDir, "spindle journal repair")
 		w.met.rotRefused++
 		return true
 	}
 	return false
 }
 
+func (w *world) stop(l *Log) error {
+	err := l.Close()
+	if err == nil {
+		w.saved = l.Last()
+		w.met.cleanStops++
+	}
+	return err
+}
+
+// auditor holds the records that it visits against those that may have been written.
+type auditor struct {
+	*world
+	possible    []uint64
+	space       recordSpace
+	first, last uint64
+}
+
+func (w *world) newAuditor() *auditor {
+	return &auditor{world: w, possible: slices.Concat(w.promised, w.doubtful)}
+}
+
+func (a *auditor) visit(r *Record) error {
+	if r.Sequence-1 >= uint64(len(a.possible)) || (a.last != 0 && r.Sequence != a.last+1) ||
+		!bytes.Equal(r.Bytes(), a.space.make(r.Sequence, a.possible[r.Sequence-1]).Bytes()) {
+		a.require(false, fmt.Sprintf("after sequence %d came %+v", a.last, *r), nil)
+	}
+	a.first, a.last = cmp.Or(a.first, r.Sequence), r.Sequence
+	return nil
+}
+
+// saw reports whether exactly these sequences were visited.
+func (a *auditor) saw(first, last uint64) bool {
+	return (a.first == first && a.last == last) || (first > last && a.first == 0)
+}
+
 // start opens the log, and holds what it replays against what was promised.
-func (w *world) start() (*Log, error) {
-	var c checker
-	l, err := open(w.env, simulatedDir, small, func(r *Record) error {
-		err := c.visit(r)
-		w.require(err == nil, "replay gave a record that was never written", err)
-		return nil
-	})
-	possible := slices.Concat(w.promised, w.doubtful)
-	w.require(len(c.tags) <= len(possible) && slices.Equal(c.tags, possible[:len(c.tags)]), "replay changed history", err)
-	if len(c.tags) > len(w.promised) {
-		w.require(len(c.tags) == len(possible), "replay gave part of a batch", err)
-		w.promised, w.doubtful = possible, nil
+func (w *world) start(fromSnapshot bool) (*Log, error) {
+	a, o := w.newAuditor(), small
+	if fromSnapshot {
+		o.From = w.covered + 1
+	}
+	l, err := open(w.env, simulatedDir, o, a.visit)
+	if a.last > uint64(len(w.promised)) {
+		w.require(a.last == uint64(len(a.possible)), "replay gave part of a batch", err)
+		w.promised, w.doubtful = a.possible, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	if len(c.tags) < len(w.promised) {
-		w.require(w.excused, "acknowledged records were lost", nil)
+	w.require(l.First() <= w.covered+1, "more was trimmed than was asked", nil)
+	w.require(a.saw(max(o.From, l.First()), l.Last()), "replay differs from From, First and Last", nil)
+	if l.Last() < uint64(len(w.promised)) {
+		w.require(w.excused && l.Last() >= w.saved, "acknowledged records were lost", nil)
 		w.require(len(l.Notices()) > 0, "rot cost records and was not reported", nil)
 		w.met.rotCut++
 	}
 	w.met.cuts += uint64(len(l.Notices()))
-	w.require(l.Last() == uint64(len(c.tags)), "Last differs from what was replayed", nil)
-	w.promised, w.doubtful, w.excused = c.tags, nil, false
+	w.promised, w.doubtful, w.excused = w.promised[:l.Last()], nil, false
+	w.covered = min(w.covered, l.Last())
 	return l, nil
 }
 
 func (w *world) write(l *Log, batches int) error {
 	b := l.NewBatch()
 	for range batches {
+		if w.oneIn(15) {
+			if err := w.trim(l); err != nil {
+				return err
+			}
+		}
 		w.tag++
 		fill(l, b, 1+w.random.IntN(1<<w.random.IntN(9)), w.tag)
-		w.doubtful = slices.Repeat([]uint64{w.tag}, b.Len())
-		err := l.Commit(b, 1, l.Last())
+		err := w.commit(l, b)
 		if errors.Is(err, ErrFull) {
 			w.met.fullDisks++
-			if w.oneIn(2) {
-				w.doubtful = nil
+			w.require(l.Full(), "Commit found the disk full, and Full is false", err)
+			if w.oneIn(3) {
 				return nil
 			}
-			w.disk.SetFree(-1)
-			err = l.Commit(b, 1, l.Last())
+			err = w.makeRoom(l, b)
 		}
 		if err != nil {
-			w.require(errors.Is(l.Commit(b, 1, l.Last()), err), "a failed Commit did not poison the log", err)
 			return err
 		}
-		w.promised, w.doubtful = append(w.promised, w.doubtful...), nil
 	}
 	return nil
 }
 
-// rot flips a bit: in the identity, anywhere in a segment, or in the newest bytes of the log.
-func (w *world) rot() {
-	s, err := newStore(w.disk, simulatedDir)
-	must(w.t, err)
-	indexes, err := s.list(segmentSuffix)
-	must(w.t, err)
-	if len(indexes) == 0 {
-		return
+func (w *world) commit(l *Log, b *Batch) error {
+	w.doubtful = slices.Repeat([]uint64{w.tag}, b.Len())
+	segment := l.segment.index
+	err := l.Commit(b, 1, l.Last())
+	switch {
+	case err == nil:
+		w.promised, w.doubtful = append(w.promised, w.doubtful...), nil
+	case errors.Is(err, ErrFull):
+		w.doubtful = nil
+	default:
+		w.require(errors.Is(l.Commit(b, 1, l.Last()), err), "a failed Commit did not poison the log", err)
 	}
-	path := s.segmentPath(indexes[w.random.IntN(len(indexes))])
-	if w.oneIn(10) {
-		path = s.identityPath
+	if l.segment.recycled {
+		w.reused = true
+		w.met.recycled += l.segment.index - segment
 	}
-	offset := w.random.IntN(len(w.contents(path)))
-	if w.oneIn(2) {
-		path = s.segmentPath(indexes[max(0, len(indexes)-2)])
-		data := w.contents(path)
-		for offset = len(data) - 1; data[offset] == 0; {
-			offset--
-		}
-	}
-	must(w.t, w.disk.FlipBit(path, int64(offset), w.random.UintN(8)))
-	w.rotten, w.excused = true, true
+	return err
 }
 
-func (w *world) contents(path string) []byte {
-	h, err := w.disk.Open(path, 0)
-	must(w.t, err)
-	defer w.disk.Close(h)
-	data := make([]byte, minSegmentSize)
-	n, err := w.disk.ReadAt(h, data, 0)
-	must(w.t, err)
-	return data[:n]
+// trim takes a snapshot, now or a little earlier, and trims behind it.
+func (w *world) trim(l *Log) error {
+	w.covered = max(w.covered, l.Last()-w.random.Uint64N(2)*w.random.Uint64N(min(l.Last(), 500)+1))
+	first := l.First()
+	err := l.Trim(w.covered + 1)
+	if l.First() > first {
+		w.met.trims++
+	}
+	return err
+}
+
+// makeRoom commits a batch that met a full disk: by trimming alone if a whole segment can go.
+func (w *world) makeRoom(l *Log, b *Batch) error {
+	size, err := l.store.sizeOf(l.store.segmentPath(l.segment.index))
+	if err != nil || size != minSegmentSize || w.oneIn(3) {
+		w.disk.SetFree(-1)
+		return w.commit(l, b)
+	}
+	w.disk.SetFree(0)
+	w.covered = l.Last()
+	if err := l.Trim(w.covered + 1); err != nil {
+		return err
+	}
+	w.met.fullTrims++
+	err = w.commit(l, b)
+	w.require(!errors.Is(err, ErrFull), "trimming made no room", err)
+	return err
 }
 
 // heal ends the faults and requires progress.
 func (w *world) heal() {
 	w.disk.SetFree(-1)
-	l, err := w.start()
-	if err != nil {
-		w.require(w.rotten, "a journal without rot was refused", err)
-		w.met.rotRefused++
-		return
+	if w.rotten {
+		w.repair()
 	}
-	err = errors.Join(w.write(l, 10), l.Close())
-	w.require(err == nil && w.disk.Stats().Handles == 0, "a healthy run failed or left files open", err)
+	l, err := w.start(false)
+	w.require(err == nil, "a journal without rot was refused", err)
+	w.require(w.write(l, 10) == nil, "a healthy run failed", nil)
+	w.require(l.Usage().DiskBytes == w.segmentBytes(), "DiskBytes differs from the files", nil)
+	err = l.Close()
+	w.require(err == nil && w.disk.Stats().Handles == 0, "Close failed or left files open", err)
+	w.require(w.reused || w.disk.Stats().Overwrites == 0, "a block was rewritten", nil)
 	w.disk.PowerCycle()
-	var c checker
-	_, err = readFrom(w.disk, simulatedDir, 0, c.visit)
-	w.require(err == nil && slices.Equal(c.tags, w.promised), "Read differs from what was acknowledged", err)
+	a, last := w.newAuditor(), uint64(len(w.promised))
+	from := l.First() + w.random.Uint64N(last+2-l.First())
+	end, err := readFrom(w.disk, simulatedDir, from, a.visit)
+	w.require(err == nil && end == End{Last: last} && a.saw(from, last), "ReadFrom differs from what was acknowledged", err)
+}
+
+func (w *world) segmentBytes() (total int64) {
+	s, err := newStore(w.disk, simulatedDir)
+	must(w.t, err)
+	names, err := w.disk.List(s.segmentDir)
+	must(w.t, err)
+	for _, name := range names {
+		if suffix := path.Ext(name); suffix == segmentSuffix || suffix == freeSuffix {
+			total += int64(len(w.contents(path.Join(s.segmentDir, name))))
+		}
+	}
+	return total
 }

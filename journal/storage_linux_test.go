@@ -198,3 +198,32 @@ func TestRootFullDisk(t *testing.T) {
 		t.Errorf("Read saw %d records, want %d", got, b.Last())
 	}
 }
+
+func TestRootTrimWithNoBlockFree(t *testing.T) {
+	mount := mountLoop(t, "")
+	dir := filepath.Join(mount, "node")
+	l := reopen(t, dir, Options{}, 0)
+	for !l.Full() {
+		commit(t, l, 1, 1<<20)
+		awaitSpare(l)
+	}
+	brim, err := os.Create(filepath.Join(mount, "brim"))
+	must(t, err)
+	defer brim.Close()
+	for err == nil {
+		_, err = brim.Write(zeroBlock[:minBlockSize])
+		err = errors.Join(err, brim.Sync())
+	}
+	if must(t, l.Close()); !disk.IsFull(err) {
+		t.Fatalf("filling the last blocks: %v", err)
+	}
+	l = reopen(t, dir, Options{}, l.Last())
+	await(t, "the log is full", l.Full)
+	for range 10 {
+		if must(t, l.Trim(l.Last()+1)); l.Full() {
+			t.Fatal("the log is full after Trim")
+		}
+		commit(t, l, 1, 1<<20)
+	}
+	must(t, l.Scrub(t.Context(), 0))
+}

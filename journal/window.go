@@ -24,6 +24,7 @@ type window struct {
 	segmentHeader // Of the open segment; index is 0 if there is none.
 	handle        disk.Handle
 	fileSize      int64
+	badSector     bool // Reading ahead has failed in it, and would again.
 
 	buffer []byte
 	held   []byte // The part of buffer that mirrors the file from offset base.
@@ -52,6 +53,14 @@ func asFault(err error) *fault {
 	var f *fault
 	errors.As(err, &f)
 	return f
+}
+
+// unlessFault returns only an error that is not a fault.
+func unlessFault(err error) error {
+	if asFault(err) == nil {
+		return err
+	}
+	return nil
 }
 
 // position is a place in the journal.
@@ -121,11 +130,13 @@ func (w *window) extent() int64 {
 // read returns size bytes, at most a batch's worth, or fewer where the segment ends. They are
 // valid until the next call.
 func (w *window) read(offset, size int64) ([]byte, error) {
-	p, err := w.fetch(offset, size, max(size, w.ahead))
-	if asFault(err) != nil {
-		return w.peek(offset, size) // The bad sector may lie beyond what is wanted.
+	if !w.badSector {
+		if p, err := w.fetch(offset, size, max(size, w.ahead)); asFault(err) == nil {
+			return p, err
+		}
+		w.badSector = true
 	}
-	return p, err
+	return w.peek(offset, size)
 }
 
 // peek is read without reading ahead.
@@ -168,5 +179,5 @@ func (w *window) close() {
 	if w.index != 0 {
 		_ = w.store.disk.Close(w.handle) // It was only read.
 	}
-	w.segmentHeader, w.held, w.base = segmentHeader{}, nil, 0
+	w.segmentHeader, w.held, w.base, w.badSector = segmentHeader{}, nil, 0, false
 }

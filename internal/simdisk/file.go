@@ -118,7 +118,7 @@ func (d *Disk) WriteAt(h disk.Handle, p []byte, offset int64) error {
 		case d.lacksRoom(f.node, end):
 			return syscall.ENOSPC
 		}
-		if old := f.data[min(offset, size):min(end, size)]; bytes.Count(old, []byte{0}) != len(old) {
+		if old := f.data[min(offset, size):min(end, size)]; f.mode&disk.Durable != 0 && bytes.Count(old, []byte{0}) != len(old) {
 			d.stats.Overwrites++
 		}
 		return d.write(f, write{offset, p})

@@ -38,7 +38,7 @@ var _ disk.Disk = (*Disk)(nil)
 // Stats counts what was done to a Disk, and what it holds.
 type Stats struct {
 	DurableWrites int   // Writes to files opened as Durable.
-	Overwrites    int   // Writes over bytes that were not zero.
+	Overwrites    int   // Those of them over bytes that were not zero.
 	Handles       int   // Open now, locks included.
 	Used          int64 // Bytes in files now.
 }
