@@ -14,6 +14,7 @@ import (
 
 const (
 	retryInterval  = 250 * time.Millisecond
+	failurePause   = 5 * time.Second
 	reportInterval = 500 * time.Millisecond // A report makes garbage on the node.
 	dialTimeout    = 5 * time.Second
 )
@@ -78,9 +79,17 @@ func (b *backup) run(ctx context.Context) error {
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(retryInterval):
+		case <-time.After(pauseAfter(err)):
 		}
 	}
+}
+
+// pauseAfter spares a node that cannot read its own files, which is likely to last.
+func pauseAfter(err error) time.Duration {
+	if errors.Is(err, errNodeFailed) {
+		return failurePause
+	}
+	return retryInterval
 }
 
 func (b *backup) attempt(ctx context.Context) (err error) {

@@ -16,7 +16,10 @@ type linkError struct{ error }
 
 func (e linkError) Unwrap() error { return e.error }
 
-var errDamagedStream = linkError{errors.New("the stream from the node is damaged: check the network, and try again")}
+var (
+	errDamagedStream = linkError{errors.New("the stream from the node is damaged: check the network, and try again")}
+	errNodeFailed    = errors.New("the node ended the backup")
+)
 
 // decoder reads a stream, and passes on nothing that it has not checked.
 type decoder struct {
@@ -70,7 +73,7 @@ func (d *decoder) next() (kind frameKind, body []byte, err error) {
 		return 0, nil, errDamagedStream
 	}
 	if body = d.frame[frameHeaderSize:end]; kind == endFrame && size > 0 {
-		return 0, nil, linkError{fmt.Errorf("the node ended the backup: %s", body)}
+		return 0, nil, linkError{fmt.Errorf("%w: %s", errNodeFailed, body)}
 	}
 	return kind, body, nil
 }
