@@ -132,8 +132,10 @@ func TestASpinningStageIsNeverParked(t *testing.T) {
 			t.Errorf("the runtime disturbed a guarded stage that waits by %v", o)
 		}
 	}
-	if c, _ := countParks(t, Options{Strategy: Spin, NoGuard: true}, time.Second/2); c.parks+c.afterStall == 0 {
-		t.Error("no park is counted without the guard either, so this test shows nothing")
+	// On a busy machine the thread that takes over preempts the stage before it can park, and only
+	// the signal shows.
+	if c, signals := countParks(t, Options{Strategy: Spin, NoGuard: true}, time.Second/2); c.parks+c.afterStall+signals == 0 {
+		t.Error("nothing is counted without the guard either, so this test shows nothing")
 	}
 }
 
