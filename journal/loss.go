@@ -75,6 +75,10 @@ func newRepair(s *store, random func() uint64) (*repair, error) {
 	if err := s.flushIdentity(); err != nil {
 		return nil, err
 	}
+	// A plan must not rest on names that a loss of power can take back.
+	if err := s.syncDir(s.segmentDir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
 	inv, err := s.takeStock()
 	switch {
 	case err != nil && !errors.Is(err, errIdentity):

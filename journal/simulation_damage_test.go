@@ -3,6 +3,7 @@ package journal
 import (
 	"bytes"
 	"errors"
+	"fmt"
 
 	"github.com/spindle/spindle/internal/disk"
 )
@@ -88,7 +89,7 @@ func (w *world) attemptRepair(plan Loss) (done bool) {
 		w.require(err != nil || end.Last == plan.Last || end.Last < w.covered, "half a repair passes for a journal", nil)
 		return false
 	}
-	w.require(err == nil && loss.First == plan.First && loss.Last == plan.Last, "a repair differs from its report", err)
+	w.require(err == nil && loss.First == plan.First && loss.Last == plan.Last, fmt.Sprintf("a repair gave %+v after reporting %+v", loss, plan), err)
 	w.require(!loss.Changed || loss.Highest == plan.Highest, "a repair forgot the highest sequence", nil)
 	return true
 }
