@@ -327,6 +327,7 @@ func TestRootAnOrderAllocatesNothingOverXDP(t *testing.T) {
 // checkNoAllocation counts for the whole process: the client, every stage, the disk writer, the
 // feed and its subscriber.
 func checkNoAllocation(t *testing.T, n *appliance.Node, inClientNamespace func(func())) {
+	testenv.Slow(t)
 	const perRound, rounds = 100_000, 7 // The first warms the node up, and the rest cross segments.
 	var trader trader
 	connect := func() { trader.connect(t, n.Status().Listen) }

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -126,30 +125,8 @@ func TestLockAndSIGKILL(t *testing.T) {
 	}
 }
 
-func runTool(t *testing.T, name string, args ...string) string {
-	t.Helper()
-	output, err := exec.Command(testenv.Tool(t, name), args...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v: %s", name, err, output)
-	}
-	return strings.TrimSpace(string(output))
-}
-
-// mountLoop mounts a new ext4 file system of 32 MiB on a device with 4096-byte sectors.
-func mountLoop(t *testing.T, options string) string {
-	testenv.Root(t)
-	image, mount := filepath.Join(t.TempDir(), "disk"), t.TempDir()
-	must(t, errors.Join(os.WriteFile(image, nil, 0o600), os.Truncate(image, 32<<20)))
-	device := runTool(t, "losetup", "--find", "--show", "--sector-size", "4096", image)
-	t.Cleanup(func() { runTool(t, "losetup", "--detach", device) })
-	runTool(t, "mke2fs", "-q", "-t", "ext4", "-b", "4096", "-m", "0", device)
-	must(t, unix.Mount(device, mount, "ext4", 0, options))
-	t.Cleanup(func() { must(t, unix.Unmount(mount, unix.MNT_DETACH)) })
-	return mount
-}
-
 func TestRootLargeSectors(t *testing.T) {
-	dir := mountLoop(t, "")
+	dir := testenv.MountLoop(t, 32<<20, "")
 	l := reopen(t, dir, Options{SegmentSize: minSegmentSize, RequireDirect: true}, 0)
 	if traits, err := l.store.disk.Probe(l.store.segmentPath(1)); err != nil || traits.Alignment != 4096 {
 		t.Fatalf("the device has %+v (%v), want an alignment of 4096", traits, err)
@@ -163,14 +140,14 @@ func TestRootLargeSectors(t *testing.T) {
 }
 
 func TestRootIgnoredDirectIO(t *testing.T) {
-	ok, shortfall := reopen(t, mountLoop(t, "data=journal"), small, 0).DirectIO()
+	ok, shortfall := reopen(t, testenv.MountLoop(t, 32<<20, "data=journal"), small, 0).DirectIO()
 	if wantText(t, shortfall, "ignores O_DIRECT", "data=journal"); ok {
 		t.Error("DirectIO is true where writes go through the page cache")
 	}
 }
 
 func TestRootFullDisk(t *testing.T) {
-	mount := mountLoop(t, "")
+	mount := testenv.MountLoop(t, 32<<20, "")
 	dir, ballast, o := filepath.Join(mount, "node"), filepath.Join(mount, "ballast"), Options{SegmentSize: 2 << 20}
 	must(t, os.WriteFile(ballast, make([]byte, 8<<20), 0o600))
 	l := reopen(t, dir, o, 0)
@@ -200,7 +177,7 @@ func TestRootFullDisk(t *testing.T) {
 }
 
 func TestRootTrimWithNoBlockFree(t *testing.T) {
-	mount := mountLoop(t, "")
+	mount := testenv.MountLoop(t, 32<<20, "")
 	dir := filepath.Join(mount, "node")
 	l := reopen(t, dir, Options{}, 0)
 	for !l.Full() {

@@ -171,6 +171,8 @@ func fill(t *testing.T, mount string) string {
 }
 
 func TestRootAFullDiskRefusesAndThenResumes(t *testing.T) {
+	testenv.Root(t)
+	testenv.Slow(t)
 	const count = 1_500_000 // About twice the disk.
 	want, _ := undisturbed(t, count)
 	for name, c := range map[string]struct {

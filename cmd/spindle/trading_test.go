@@ -125,6 +125,7 @@ func haltingRelay(t *testing.T, node netip.AddrPort, stride uint64) (addr netip.
 }
 
 func TestKillsInMidLoadChangeNothing(t *testing.T) {
+	testenv.Slow(t)
 	eachFlow(t, func(t *testing.T, f flow) {
 		calmDir, killedDir := diskDir(t), diskDir(t)
 		calm := startNode(t, child.OnLoopback(program, "--data", calmDir))

@@ -47,7 +47,7 @@ type Options struct {
 	ScrubEvery       time.Duration
 }
 
-// Keeper's methods are safe from any goroutine.
+// Keeper looks after one data directory. Its methods are safe from any goroutine.
 type Keeper struct {
 	Options
 	journal *journal.Log

@@ -107,7 +107,9 @@ func (s *State) finish(dir string, store *snapshot.Store, base *replay.Base, tim
 		s.Notices = append(s.Notices, notice)
 	}
 	if s.Log.Last() == 0 {
-		return s.commit(s.machine.Genesis(), timeNs)
+		if err := s.commit(s.machine.Genesis(), timeNs); err != nil {
+			return err
+		}
 	}
 	return s.branchIfMarked(dir, timeNs)
 }
