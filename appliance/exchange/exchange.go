@@ -19,12 +19,12 @@ const (
 
 // New returns an exchange without orders.
 func New() service.Service {
-	const expectedOrders, expectedBooks = 1 << 15, 1 << 8
+	const expectedOrders, expectedBooks = 1 << 12, 1 << 8 // Larger tables would not stay in a cache.
 	e := &exchange{
 		orders: newPool[order](expectedOrders), byID: newIndex(expectedOrders),
 		books: newPool[book](expectedBooks), byName: newIndex(expectedBooks),
 	}
-	e.rungs.grow(expectedOrders / rungSize)
+	e.rungs.grow(2 * expectedBooks)
 	return e
 }
 

@@ -66,7 +66,7 @@ func Recover(ctx context.Context, dir string, options journal.Options, newServic
 		s.feed.Add(message)
 	}
 	options.From = base.Sequence()
-	if s.Log, err = journal.Open(dir, options, s.replayer(ctx, base)); err != nil {
+	if s.Log, err = openReadingAhead(dir, options, s.replayer(ctx, base)); err != nil {
 		return nil, err
 	}
 	if err := s.finish(dir, store, base, timeNs); err != nil {
