@@ -23,6 +23,14 @@ type Range struct {
 	From, To uint64
 }
 
+// reached fails unless the last sequence that was read shows that the whole range was there.
+func (r Range) reached(last uint64) error {
+	if wanted := max(r.From, r.To); last < wanted {
+		return fmt.Errorf("the journal does not hold sequence %d: `journal verify` without --from and --to shows its range", wanted)
+	}
+	return nil
+}
+
 // Entry is a decoded input, or an event together with the input that caused it.
 type Entry struct {
 	Event           uint64 // Its number on the feed, or 0 for an input.
@@ -100,9 +108,17 @@ func (e *Entries) Names() (names []string) {
 
 // Each passes visit every entry, which is valid only during the call.
 func (e *Entries) Each(ctx context.Context, visit func(*Entry) error) error {
+	each := e.eachInput
 	if e.events {
-		return e.eachEvent(ctx, visit)
+		each = e.eachEvent
 	}
+	if err := each(ctx, visit); err != nil {
+		return err
+	}
+	return e.reached(e.entry.Sequence)
+}
+
+func (e *Entries) eachInput(ctx context.Context, visit func(*Entry) error) error {
 	_, err := replay.Range(ctx, e.Dir, e.From, e.To, func(r *journal.Record) error {
 		e.begin(r)
 		return e.decode(r.Type, r.Payload(), visit)

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/spindle/spindle/appliance/internal/keeper"
@@ -33,6 +34,8 @@ type Node struct {
 	threads    *threads
 	pipeline   *pipeline.Pipeline
 	keeper     *keeper.Keeper
+
+	soundFrom atomic.Uint64 // For archive.Source.
 
 	alive context.Context // Ends with the fault, if a stage meets one.
 	fail  context.CancelCauseFunc
@@ -111,13 +114,13 @@ func (n *Node) startStages() error {
 }
 
 func (n *Node) source() archive.Source {
-	return archive.Source{Dir: n.config.Data, Log: n.state.Log, Lineage: n.state.Lineage}
+	return archive.Source{Dir: n.config.Data, Log: n.state.Log, Lineage: n.state.Lineage, SoundFrom: &n.soundFrom}
 }
 
 func (n *Node) startKeeper() error {
 	c := &n.config
 	n.keeper = keeper.Start(keeper.Options{
-		Source: n.source(), NewService: n.newService, Snapshot: n.state.Snapshot, Borrow: n.pipeline.Borrow, Log: c.Log,
+		Source: n.source(), NewService: n.newService, Base: n.state.Base, Borrow: n.pipeline.Borrow, Log: c.Log,
 		SnapshotEvery: uint64(*c.SnapshotEveryMiB) << 20, KeepWholeJournal: c.KeepWholeJournal,
 		Archive: c.Archive, WaitForBackup: c.RetentionWaitsForBackup, ScrubEvery: c.ScrubEvery.Duration,
 	})

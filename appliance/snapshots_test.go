@@ -17,6 +17,9 @@ import (
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/internal/testenv"
+	"github.com/spindle/spindle/journal"
+	"github.com/spindle/spindle/journal/archive"
+	"github.com/spindle/spindle/journal/snapshot"
 	"github.com/spindle/spindle/netpath/client"
 )
 
@@ -276,29 +279,139 @@ func TestRetentionWaitsForTheArchive(t *testing.T) {
 	}
 }
 
-func TestTheScrubFindsRotAndASnapshotBridgesIt(t *testing.T) {
-	n := newTallyNode(t, newTally, func(c *appliance.Config) { c.ScrubEvery.Duration = 10 * time.Millisecond })
-	n.add(3 * perSegment)
-	segments, _ := filepath.Glob(filepath.Join(n.config.Data, "journal", "*.segment"))
-	flipByte(t, segments[0], 4096+70)
+func scrubbing(c *appliance.Config) { c.ScrubEvery.Duration = 10 * time.Millisecond }
+
+func (n *tallyNode) segments() []string {
+	paths, _ := filepath.Glob(filepath.Join(n.config.Data, "journal", "*.segment"))
+	return paths
+}
+
+func (n *tallyNode) awaitHealed(segment string) {
+	n.Helper()
 	n.await("the scrub", func(s appliance.Status) bool {
-		return len(s.Alarms) > 0 && strings.Contains(s.Alarms[0], segments[0]) && strings.Contains(s.Alarms[0], "no state is lost") ||
-			s.FirstSequence > 1
+		alarms := strings.Join(s.Alarms, " ")
+		return strings.Contains(alarms, segment) && strings.Contains(alarms, "no state is lost") && s.Snapshot == s.Committed
 	})
+}
+
+// add checks the state after each restart below, since every reply holds the sum.
+func TestTheScrubBridgesRotAndAnyRotBehindIt(t *testing.T) {
+	n := newTallyNode(t, newTally, func(c *appliance.Config) { scrubbing(c); c.KeepWholeJournal = true })
+	n.add(2 * perSegment)
+	first := n.segments()[0]
+	flipByte(t, first, 4096+70)
+	n.awaitHealed(first)
+
+	n.add(3 * perSegment)
+	later := n.segments()
+	flipByte(t, later[len(later)-3], 4096+70)
+	n.add(1)
+	n.awaitHealed(first)
+	result, err := archive.Backup(t.Context(), n.Status().Admin, filepath.Join(t.TempDir(), "archive"), archive.BackupOptions{})
+	if err != nil {
+		t.Errorf("a backup past the damage: %+v, %v", result, err)
+	}
 	n.stop()
 	n.start()
 	n.add(10)
 }
 
-func TestARottedSnapshotIsReplaced(t *testing.T) {
-	n := newTallyNode(t, newTally, func(c *appliance.Config) { c.ScrubEvery.Duration = 10 * time.Millisecond })
-	n.add(10)
-	taken := n.snapshot()
-	want, err := os.ReadFile(taken.Path)
+func TestOrdersDoNotGoOnIntoASegmentWhoseHeaderHasRotted(t *testing.T) {
+	n := newTallyNode(t, newTally, func(c *appliance.Config) { c.KeepWholeJournal, c.ScrubEvery.Duration = true, time.Second })
+	n.add(100)
+	first := n.segments()[0]
+	flipByte(t, first, 20)
+	n.awaitHealed(first)
+	n.add(100)
+	committed := n.Status().Committed
+	n.stop()
+	if r, err := appliance.Repair(t.Context(), n.config.Data, newTally, true); err != nil || r.LastSequence != committed {
+		t.Errorf("%+v of %d inputs: %v", r, committed, err)
+	}
+	n.start()
+	if reply, err := client.Call[sum](t.Context(), dial(t, n.config.Listen, 1), add{}); err != nil || reply.Sum != 200 {
+		t.Errorf("%+v, %v", reply, err)
+	}
+}
+
+func TestLostSnapshotsAreReplacedWhileTheNodeHasTheState(t *testing.T) {
+	for name, configure := range map[string]func(*appliance.Config){"by the scrub": scrubbing, "by command": nil} {
+		t.Run(name, func(t *testing.T) {
+			n := newTallyNode(t, newTally, configure)
+			var taken [2]appliance.Snapshot
+			for i := range taken {
+				n.add(2 * perSegment)
+				taken[i] = n.snapshot()
+			}
+			must(t, os.Remove(taken[0].Path))
+			flipByte(t, taken[1].Path, 40)
+			if configure == nil {
+				if v, err := appliance.Verify(t.Context(), appliance.Range{Dir: n.config.Data}); err != nil || len(v.Faults) != 2 {
+					t.Errorf("verify finds %q: %v", v.Faults, err)
+				}
+				n.snapshot()
+			}
+			testenv.Await(t, "a new snapshot", func() bool {
+				_, _, err := snapshot.In(n.config.Data).Check(taken[1].Sequence)
+				return err == nil
+			})
+			n.stop()
+			n.start()
+			n.add(10)
+		})
+	}
+}
+
+func TestAnotherNodesSnapshotIsNeverReliedOn(t *testing.T) {
+	other, n := newTallyNode(t, newTally, nil), newTallyNode(t, newTally, nil)
+	n.add(2 * perSegment)
+	own := n.snapshot()
+	other.add(4 * perSegment)
+	foreign := other.snapshot()
+	content, err := os.ReadFile(foreign.Path)
 	must(t, err)
-	flipByte(t, taken.Path, 40)
-	testenv.Await(t, "a new snapshot", func() bool {
-		got, _ := os.ReadFile(taken.Path)
-		return bytes.Equal(got, want)
-	})
+	planted := filepath.Join(filepath.Dir(own.Path), filepath.Base(foreign.Path))
+	must(t, os.WriteFile(planted, content, 0o600))
+	if _, err := appliance.Repair(t.Context(), n.config.Data, newTally, true); err == nil || !strings.Contains(err.Error(), "another history") {
+		t.Errorf("repair: %v", err)
+	}
+	n.add(4 * perSegment)
+	n.snapshot()
+	if _, err := os.Stat(own.Path); err != nil || n.Status().FirstSequence > own.Sequence {
+		t.Errorf("the node's own spare is gone (%v), or its journal: %+v", err, n.Status().Status)
+	}
+	if v, err := appliance.Verify(t.Context(), appliance.Range{Dir: n.config.Data}); err != nil || len(v.Faults) != 1 {
+		t.Errorf("verify finds %q: %v", v.Faults, err)
+	}
+}
+
+func TestALateArchiveGetsAllThatWasHeldAndIsMissedWhenGone(t *testing.T) {
+	n := newTallyNode(t, newTally, nil)
+	var oldest appliance.Snapshot
+	for range 2 {
+		oldest = appliance.Snapshot{Sequence: n.Status().Snapshot}
+		n.add(2 * perSegment)
+		n.snapshot()
+	}
+	blocked := filepath.Join(t.TempDir(), "volume")
+	must(t, os.WriteFile(blocked, nil, 0o600))
+	n.stop()
+	n.config.Archive = filepath.Join(blocked, "archive")
+	n.start()
+	for range 3 {
+		n.add(perSegment)
+		n.snapshot()
+	}
+	must(t, os.Remove(blocked))
+	n.await("the archive", func(s appliance.Status) bool { return s.Archived == s.Committed })
+	if first, err := journal.First(n.config.Archive); err != nil || first != oldest.Sequence {
+		t.Errorf("the archive starts at %d, not %d: %v", first, oldest.Sequence, err)
+	}
+	archived := n.Status().Archived
+	must(t, os.Rename(blocked, blocked+".unmounted"))
+	n.add(10)
+	n.await("the alarm", func(s appliance.Status) bool { return strings.Contains(strings.Join(s.Alarms, " "), "is gone") })
+	if n.Status().Archived != archived {
+		t.Errorf("%+v", n.Status().Status)
+	}
 }

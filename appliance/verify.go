@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"github.com/spindle/spindle/appliance/internal/replay"
 	"github.com/spindle/spindle/journal"
@@ -33,10 +34,18 @@ type Verified struct {
 // is an error, and damage to a snapshot one of the Faults.
 func Verify(ctx context.Context, r Range) (Verified, error) {
 	v, sum := Verified{Snapshots: []uint64{}, Notices: []string{}, Faults: []string{}}, sha256.New()
+	store := snapshot.In(r.Dir)
+	times, err := v.checkSnapshots(store, r.Dir) // First, since a live journal is then at least as far.
+	if err != nil {
+		return v, err
+	}
 	records := bufio.NewWriterSize(sum, 1<<16) // A hash cannot fail.
 	end, err := replay.Range(ctx, r.Dir, r.From, r.To, func(record *journal.Record) error {
 		if v.LastSequence = record.Sequence; v.FirstSequence == 0 {
 			v.FirstSequence = record.Sequence
+		}
+		if timeNs, ok := times[record.Sequence]; ok && timeNs != record.TimeNs {
+			v.Faults = append(v.Faults, store.Path(record.Sequence)+" is of another history")
 		}
 		_, err := records.Write(record.Bytes())
 		return err
@@ -44,25 +53,36 @@ func Verify(ctx context.Context, r Range) (Verified, error) {
 	if err != nil {
 		return v, err
 	}
-	if v.LastSequence < max(r.From, r.To) {
-		return v, fmt.Errorf("the journal does not hold sequence %d, so the digest would be of another range: leave --from and --to out to see its range", max(r.From, r.To))
+	if err := r.reached(v.LastSequence); err != nil {
+		return v, err
+	}
+	for _, sequence := range v.Snapshots {
+		if r.To == 0 && sequence > end.Last {
+			v.Faults = append(v.Faults, fmt.Sprintf("%s is beyond the journal's end at %d", store.Path(sequence), end.Last))
+		}
 	}
 	_ = records.Flush()
 	v.SHA256 = hex.EncodeToString(sum.Sum(nil))
 	if end.Torn {
 		v.Notices = append(v.Notices, fmt.Sprintf("%s ends in an unfinished batch at offset %d, which a start would cut.", end.File, end.Offset))
 	}
-	return v, v.checkSnapshots(snapshot.In(r.Dir))
+	return v, nil
 }
 
-func (v *Verified) checkSnapshots(store *snapshot.Store) error {
-	sequences, err := store.List()
+// checkSnapshots returns the time in each whole snapshot, by sequence.
+func (v *Verified) checkSnapshots(store *snapshot.Store, dir string) (map[uint64]int64, error) {
+	first, err1 := journal.First(dir)
+	sequences, err2 := store.List()
+	times := map[uint64]int64{}
 	for _, sequence := range sequences {
-		if _, _, err := store.Check(sequence); err == nil {
-			v.Snapshots = append(v.Snapshots, sequence)
+		if h, _, err := store.Check(sequence); err == nil {
+			v.Snapshots, times[sequence] = append(v.Snapshots, sequence), h.TimeNs
 		} else if !errors.Is(err, fs.ErrNotExist) { // A live node may just have removed it.
 			v.Faults = append(v.Faults, err.Error())
 		}
 	}
-	return err
+	if first > 1 && !slices.ContainsFunc(v.Snapshots, func(s uint64) bool { return s+1 >= first }) {
+		v.Faults = append(v.Faults, fmt.Sprintf("no whole snapshot leads up to the journal's start at %d, so no node could start here", first))
+	}
+	return times, errors.Join(err1, err2)
 }

@@ -52,7 +52,7 @@ func (c *verifyCommand) Run(env *environment) error {
 		list(w, "Notices:", v.Notices)
 	})
 	for _, fault := range verified.Faults {
-		err = errors.Join(err, fmt.Errorf("%s: take another with the snapshot command, and check the disk", fault))
+		err = errors.Join(err, fmt.Errorf("%s: move any bad snapshot away, and have a running node take another", fault))
 	}
 	return err
 }
@@ -85,8 +85,8 @@ type repairCommand struct {
 
 func (*repairCommand) Help() string { return example("journal repair spindle-data --accept-loss") }
 
-func (c *repairCommand) Run(*environment) error {
-	repaired, err := appliance.Repair(string(c.Dir), c.AcceptLoss)
+func (c *repairCommand) Run(env *environment) error {
+	repaired, err := appliance.Repair(env.ctx, string(c.Dir), env.newService, c.AcceptLoss)
 	if err != nil {
 		return err
 	}
@@ -103,5 +103,9 @@ func describeRepair(w io.Writer, r appliance.Repaired) {
 	}
 	lost := fmt.Sprintf("sequences %d to %d, and any later", r.LastSequence+1, r.HighestSequence)
 	fmt.Fprintf(w, "kept\tup to sequence %d\nlost\t%s\n", r.LastSequence, choose(r.HighestSequence > r.LastSequence, lost, "none that is known of"))
+	if r.FirstSequence > 1 {
+		fmt.Fprintf(w, "journal\tfrom sequence %d; before that the state is that of the snapshot at %d\n", r.FirstSequence, r.Snapshot)
+	}
+	fmt.Fprint(w, "lineage\ta new one, so sessions end and the node needs a new archive\n")
 	list(w, "The bytes that were given up stay in:", r.Files)
 }

@@ -40,6 +40,9 @@ type Log struct {
 	next     link
 	poison   error
 
+	commitMutex sync.Mutex // Only EndSegment ever contends for it.
+	ending      bool       // The present segment takes no more batches.
+
 	last    atomic.Uint64 // Publishes that the log is durable up to this sequence.
 	head    atomic.Uint64 // Publishes, before last, the packed position where that batch ends.
 	written atomic.Uint64
@@ -106,6 +109,8 @@ func (l *Log) Notices() []string { return slices.Clone(l.notices) }
 // them. After any other error the batch may or may not be on disk, every later Commit fails, and
 // only Open can tell what the log holds.
 func (l *Log) Commit(b *Batch, epoch, committed uint64) error {
+	l.commitMutex.Lock()
+	defer l.commitMutex.Unlock()
 	if l.poison != nil || b.count == 0 {
 		return l.poison
 	}
@@ -132,6 +137,14 @@ func (l *Log) Commit(b *Batch, epoch, committed uint64) error {
 	return nil
 }
 
+// EndSegment makes every commit that starts after it go to a new segment, for when the present
+// one may be damaged.
+func (l *Log) EndSegment() {
+	l.commitMutex.Lock()
+	defer l.commitMutex.Unlock()
+	l.ending = true
+}
+
 func (l *Log) advance(next link, head position) {
 	l.next = next
 	l.head.Store(head.pack())
@@ -141,13 +154,14 @@ func (l *Log) advance(next link, head position) {
 // fits is false also for a segment that was made on a disk with smaller blocks than this one.
 func (l *Log) fits(b *Batch) bool {
 	s := &l.segment
-	return s.blockSize >= l.access.alignment && s.offset+b.size() <= s.size
+	return !l.ending && s.blockSize >= l.access.alignment && s.offset+b.size() <= s.size
 }
 
 // roll moves on to the spare. It waits only if the preparer has fallen behind. The present
 // segment is finished even if there is no spare, so that Trim can make one of it.
 func (l *Log) roll() error {
-	_ = l.closeSegment() // Every write to it was durable when it returned.
+	l.ending = l.ending && l.segment.size == 0 // If none is open, the one to end may be the next.
+	_ = l.closeSegment()                       // Every write to it was durable when it returned.
 	if index := l.segment.index + 1; index > l.resumeAt.segment {
 		l.boundaryMutex.Lock()
 		l.boundary = boundary{index, l.next}

@@ -21,6 +21,8 @@ type Options struct {
 	From uint64
 	// First is the first sequence of a new journal; 0 means 1. An existing journal ignores it.
 	First uint64
+	// KeepFree is the first setting of [Log.KeepFree].
+	KeepFree int64
 }
 
 const (
@@ -94,6 +96,7 @@ func (l *Log) recover(env environment, o Options, replay func(*Record) error) er
 	if err := l.configure(o, env.random); err != nil {
 		return err
 	}
+	l.pool.keepFree.Store(o.KeepFree)
 	scan := newScanner(l.store, l.access, inv)
 	defer scan.release()
 	scan.flush, scan.from, scan.visit = true, o.From, replay

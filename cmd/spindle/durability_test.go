@@ -211,6 +211,26 @@ func TestRootAFullDiskRefusesAndThenResumes(t *testing.T) {
 	}
 }
 
+// The snapshots are larger than the least reserve, so the node must remember their size.
+func TestRootANodeMakesRoomByItselfAfterARestart(t *testing.T) {
+	testenv.Slow(t)
+	dir := filepath.Join(testenv.MountLoop(t, 128<<20, ""), "data")
+	node := startNode(t, child.OnLoopback(program, "--data", dir))
+	var file strings.Builder
+	fmt.Fprintln(&file, "action,id,instrument,side,price,quantity")
+	for id := range 600_000 {
+		fmt.Fprintf(&file, "limit,%d,REST,buy,%d,%d\n", id+1, 1+rand.N(1<<16), 1+rand.N(1<<62))
+	}
+	here.run(t, "load", "--to", node.Listen.String(), "--client", "2", "--orders", writeFile(t, t.TempDir(), "o.csv", file.String()))
+	taken := decode[appliance.Snapshot](t, here.run(t, "snapshot", "--json", "--admin", node.Admin.String()))
+	must(t, node.Stop())
+	must(t, node.Start())
+	here.run(t, "load", "--to", node.Listen.String(), "--count", "2000000")
+	if s := here.status(t, node.Admin); taken.Bytes < 6<<20 || s.Snapshot <= taken.Sequence || s.FirstSequence <= taken.Sequence {
+		t.Errorf("after %+v: %+v", taken, s.Status)
+	}
+}
+
 func TestTenTimesTheHistoryCostsNoMore(t *testing.T) {
 	testenv.Slow(t)
 	type cost struct{ residentKiB, descriptors, diskBytes, retained int }

@@ -57,6 +57,7 @@ func TestDumpAndExportDecodeMessages(t *testing.T) {
 	}
 	expectMatch(t, refused(t, "journal", "replay", dir, "--to", "99"), "ends at sequence 7")
 	expectMatch(t, refused(t, "journal", "verify", dir, "--to", "99"), "does not hold sequence 99")
+	expectMatch(t, refused(t, "journal", "export", dir, "--events", "--from", "99"), "does not hold sequence 99")
 	expectMatch(t, refused(t, "journal", "dump", dir, "--from", "5", "--to", "4"), "swap them")
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/spindle/spindle/journal"
@@ -24,6 +25,8 @@ type Source struct {
 	Dir     string
 	Log     *journal.Log
 	Lineage uint64
+	// SoundFrom, unless nil or 0, is a snapshot after known damage. A new archive starts no earlier.
+	SoundFrom *atomic.Uint64
 }
 
 // request says what an archive has. Sequences are 0 where there is none.
@@ -121,8 +124,11 @@ func send(ctx context.Context, src Source, r request, to sink) error {
 
 func (s *sender) offer() (o offer, err error) {
 	o = offer{Lineage: s.Lineage, Start: s.Log.First()}
+	if s.SoundFrom != nil && s.sent == 0 {
+		o.Start = max(o.Start, s.SoundFrom.Load())
+	}
 	if s.sent == 0 && o.Start > 1 {
-		if o.Start, err = s.oldestGoodSnapshot(); err != nil {
+		if o.Start, err = s.oldestGoodSnapshot(o.Start); err != nil {
 			return o, err
 		}
 	}
@@ -142,17 +148,17 @@ func (s *sender) peek(sequence uint64, look func(*journal.Record)) error {
 	})
 }
 
-func (s *sender) oldestGoodSnapshot() (uint64, error) {
+func (s *sender) oldestGoodSnapshot(from uint64) (uint64, error) {
 	sequences, err := s.snapshots.List()
 	if err != nil {
 		return 0, err
 	}
 	for _, sequence := range sequences {
-		if s.isGood(sequence) {
+		if sequence >= from && s.isGood(sequence) {
 			return sequence, nil
 		}
 	}
-	return 0, fmt.Errorf("the node's journal starts at sequence %d, and it has no good snapshot from there on: take one with \"snapshot\"", s.Log.First())
+	return 0, fmt.Errorf("the node's journal starts at sequence %d, and it has no good snapshot from there on: take one with \"snapshot\"", from)
 }
 
 // isGood reports whether a snapshot is whole, and of a record that the journal has.

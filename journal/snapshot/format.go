@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"syscall"
 )
 
 // A snapshot file. Numbers are little-endian.
@@ -53,8 +54,10 @@ func check(file io.ReaderAt, size int64, sequence uint64, buffer []byte) (h Head
 	_, err3 := io.CopyBuffer(sum, io.NewSectionReader(file, 0, covered), buffer)
 	h = Header{le.Uint64(header[16:]), int64(le.Uint64(header[24:]))}
 	switch format := le.Uint64(header[8:]); {
+	case errors.Is(errors.Join(err1, err2, err3), syscall.EIO):
+		return h, nil, fmt.Errorf("%w: %w", ErrDamaged, syscall.EIO)
 	case errors.Join(err1, err2, err3) != nil:
-		return h, nil, fmt.Errorf("%w: %w", ErrDamaged, errors.Join(err1, err2, err3))
+		return h, nil, errors.Join(err1, err2, err3)
 	case !bytes.Equal(sum.Sum(nil), want[:]) || string(header[:8]) != magic:
 		return h, nil, fmt.Errorf("%w: its checksum does not match", ErrDamaged)
 	case format != formatVersion:

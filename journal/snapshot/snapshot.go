@@ -213,10 +213,9 @@ func (s *Store) Remove(sequence uint64) error {
 	return s.changed("remove", sequence, s.disk.Remove(s.Path(sequence)))
 }
 
-// SetAside renames a snapshot that must not be used, and returns the new name. Only the last such
-// file is kept.
+// SetAside renames a snapshot that must not be used, and returns the new name.
 func (s *Store) SetAside(sequence uint64) (string, error) {
-	path := filepath.Join(s.dir, "unusable")
+	path := s.Path(sequence) + ".unusable"
 	return path, s.changed("set aside", sequence, s.disk.Rename(s.Path(sequence), path))
 }
 

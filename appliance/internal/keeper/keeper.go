@@ -33,8 +33,8 @@ const (
 type Options struct {
 	Source     archive.Source
 	NewService func() service.Service
-	// Snapshot is the one that the node started from, or 0.
-	Snapshot uint64
+	// Base is the snapshot that the node started from, if any.
+	Base Taken
 	// Borrow stops the logic stage and lends its machine.
 	Borrow func(context.Context, func(*machine.Machine)) error
 	Log    *slog.Logger
@@ -68,8 +68,9 @@ type Keeper struct {
 func Start(o Options) *Keeper {
 	k := &Keeper{Options: o, journal: o.Source.Log, jobs: make(chan func(context.Context)), alarms: map[string]string{}}
 	k.snapshots.store = snapshot.In(o.Source.Dir)
-	k.newest.Store(o.Snapshot)
-	k.journal.KeepFree(leastRoom)
+	if k.journal.KeepFree(Reserve(0)); o.Base.Sequence > 0 {
+		k.trust(o.Base)
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	k.stop = stop
 	k.running.Go(func() { k.keep(ctx) })
@@ -88,7 +89,6 @@ func (k *Keeper) Stop() {
 
 func (k *Keeper) keep(ctx context.Context) {
 	defer k.snapshots.dropShadow()
-	k.report(ctx, "retention", k.prune(spareSnapshots)) // A crash may have come between a snapshot and its trim.
 	look := time.NewTicker(lookEvery)
 	defer look.Stop()
 	for {
@@ -130,16 +130,6 @@ func (k *Keeper) Snapshot(ctx context.Context) (Taken, error) {
 		return Taken{}, err
 	}
 	return taken, err
-}
-
-func (k *Keeper) ship(ctx context.Context) {
-	shipped := func(sequence uint64) {
-		k.archived.Store(sequence)
-		k.report(ctx, "archive", nil)
-	}
-	for ok := true; ok; ok = rest(ctx, retryAfter) {
-		k.report(ctx, "archive", archive.Ship(ctx, k.Source, k.Archive, shipped))
-	}
 }
 
 // BackedUp is told how far a following backup has come.

@@ -3,6 +3,7 @@ package keeper
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/spindle/spindle/journal/snapshot"
@@ -14,44 +15,71 @@ const spareSnapshots = 1
 
 // retention belongs to the Keeper's main goroutine.
 type retention struct {
-	allowed uint64 // The snapshots make the sequences before it needless.
+	// trusted are the snapshots that this process has written or started from, in ascending order.
+	// No other counts: a right checksum does not show that a file is of this history, or loads.
+	trusted []Taken
+	allowed uint64 // The oldest that is kept. The journal before it is needless.
 	trimmed uint64 // What the journal was last asked to trim before.
 }
 
-// prune removes the snapshots behind the spares, and lets the journal be trimmed as far. It
-// counts only snapshots that it has just read from the disk and found whole, and none newer than
-// the one that this binary has been seen to load.
-func (k *Keeper) prune(spares int) error {
-	store := k.snapshots.store
-	sequences, err := store.List()
-	if err != nil {
-		return err
+func (r *retention) newest() (t Taken) {
+	if len(r.trusted) > 0 {
+		t = r.trusted[len(r.trusted)-1]
 	}
-	good := 0
-	for _, sequence := range slices.Backward(sequences) {
-		switch {
-		case sequence > k.newest.Load():
-		case good > spares || sequence+1 < k.journal.First():
-			err = errors.Join(err, store.Remove(sequence))
-		case k.isWhole(sequence):
-			if good++; good > spares {
-				k.retention.allowed = sequence
+	return t
+}
+
+func (k *Keeper) trust(t Taken) {
+	k.retention.trusted = append(k.retention.trusted, t)
+	k.newest.Store(t.Sequence)
+	k.journal.KeepFree(Reserve(t.Bytes))
+}
+
+// audit reads the trusted snapshots from the disk. If one is damaged or gone, another is due at once.
+func (k *Keeper) audit() {
+	r, store := &k.retention, k.snapshots.store
+	r.trusted = slices.DeleteFunc(r.trusted, func(t Taken) bool {
+		_, _, err := store.Check(t.Sequence)
+		if errors.Is(err, snapshot.ErrDamaged) {
+			_, asideErr := store.SetAside(t.Sequence)
+			err = errors.Join(err, asideErr)
+		}
+		if err != nil {
+			k.Log.Error("a snapshot is lost, and another will be taken: check the disk", "cause", err)
+			k.snapshots.urgent, r.allowed = true, 0
+		}
+		return err != nil
+	})
+	k.newest.Store(r.newest().Sequence)
+}
+
+// prune lets go of all before the spares. Call it only after an audit.
+func (k *Keeper) prune(spares int) error {
+	r := &k.retention
+	if len(r.trusted) <= spares {
+		return nil
+	}
+	r.trusted = r.trusted[len(r.trusted)-spares-1:]
+	r.allowed = r.trusted[0].Sequence
+	return errors.Join(k.trim(), k.removeSnapshots())
+}
+
+// removeSnapshots spares the one at the start of a journal that is held, since a new archive
+// starts from it.
+func (k *Keeper) removeSnapshots() error {
+	store, r, first := k.snapshots.store, &k.retention, k.journal.First()
+	sequences, err := store.List()
+	held := r.trimmed < r.allowed && first > 1
+	for _, sequence := range sequences {
+		if held && sequence >= first {
+			held = false
+		} else if sequence < r.allowed {
+			if removeErr := store.Remove(sequence); !errors.Is(removeErr, fs.ErrNotExist) {
+				err = errors.Join(err, removeErr)
 			}
 		}
 	}
-	return errors.Join(err, k.trim())
-}
-
-// isWhole sets a damaged snapshot aside, and makes another due if that was the newest.
-func (k *Keeper) isWhole(sequence uint64) bool {
-	s := &k.snapshots
-	_, _, err := s.store.Check(sequence)
-	if errors.Is(err, snapshot.ErrDamaged) {
-		_, asideErr := s.store.SetAside(sequence)
-		k.Log.Error("a snapshot has rotted and is set aside: check the disk", "cause", errors.Join(err, asideErr))
-		s.last.Sequence, k.retention.allowed = 0, 0
-	}
-	return err == nil
+	return err
 }
 
 // trim keeps the record at the snapshot's own sequence, which ties the two together, and likewise

@@ -20,35 +20,27 @@ const (
 // while the node still has the state in memory.
 func (k *Keeper) scrub(ctx context.Context) {
 	for wait := min(k.ScrubEvery, firstScrubAfter); rest(ctx, wait); wait = k.ScrubEvery {
-		_ = k.do(ctx, k.scrubSnapshots) // It fails only when the node stops.
+		_ = k.do(ctx, func(context.Context) { k.audit() }) // It fails only when the node stops.
 		err := k.journal.Scrub(ctx, scrubRate)
 		if damage, ok := errors.AsType[*journal.Damage](err); ok {
+			_ = k.do(ctx, func(ctx context.Context) { k.report(ctx, "scrub", k.heal(ctx, damage)) })
+		} else {
 			k.report(ctx, "scrub", err)
-			_ = k.do(ctx, func(ctx context.Context) { k.heal(ctx, damage) })
-			continue
 		}
-		k.report(ctx, "scrub", err)
 	}
 }
 
-func (k *Keeper) scrubSnapshots(ctx context.Context) {
-	sequences, err := k.snapshots.store.List()
-	whole := true
-	for _, sequence := range sequences {
-		whole = (sequence > k.newest.Load() || k.isWhole(sequence)) && whole
+// heal makes a restart need nothing that is now in the journal, since a scrub sees only the first
+// damage and there may be more. Damaged segments stay until retention comes to them, because the
+// rest of them may be wanted. It returns the alarm.
+func (k *Keeper) heal(ctx context.Context, damage *journal.Damage) error {
+	k.journal.EndSegment()
+	k.snapshots.urgent = true
+	taken, err := k.snapshot(ctx)
+	if err != nil {
+		return fmt.Errorf("%w. No snapshot covers it yet, so do not stop the node", damage)
 	}
-	if err == nil && !whole {
-		_, _ = k.snapshot(ctx) // It raises the alarm itself.
-	}
-}
-
-// heal puts a snapshot past the damage, so that a restart needs nothing that is lost. The damaged
-// segment stays until retention comes to it, since the rest of it may be wanted.
-func (k *Keeper) heal(ctx context.Context, damage *journal.Damage) {
-	if k.newest.Load() < damage.Last {
-		_, _ = k.snapshot(ctx) // It raises the alarm itself.
-	}
-	if newest := k.newest.Load(); newest >= damage.Last {
-		k.report(ctx, "scrub", fmt.Errorf("%w. The snapshot at sequence %d covers it, so no state is lost; replace the disk", damage, newest))
-	}
+	k.Source.SoundFrom.Store(taken.Sequence)
+	return fmt.Errorf("%s is damaged at offset %d, which affects sequences %d to %d. A snapshot covers them, so no state is lost: "+
+		"back up to a new directory, and replace the disk", damage.File, damage.Offset, damage.First, damage.Last)
 }

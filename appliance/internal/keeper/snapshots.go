@@ -10,12 +10,13 @@ import (
 
 	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/appliance/internal/replay"
+	"github.com/spindle/spindle/internal/disk"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/snapshot"
 )
 
-// leastRoom is kept free on the disk for snapshots, besides twice the size of the last, in bytes.
-const leastRoom = 4 << 20
+// Reserve returns the bytes to keep free on the disk for snapshots, given the size of the last.
+func Reserve(snapshotBytes int64) int64 { return 4<<20 + 2*snapshotBytes }
 
 // snapshots belongs to the Keeper's main goroutine.
 type snapshots struct {
@@ -25,7 +26,7 @@ type snapshots struct {
 	shadow *replay.Base
 	tail   *journal.Tail
 
-	last      Taken
+	urgent    bool   // One is due whatever the policy, until it succeeds.
 	writtenAt uint64 // The journal's Usage.Written at the last snapshot.
 	retryAt   time.Time
 }
@@ -39,41 +40,53 @@ type Taken struct {
 
 // due spaces large snapshots further apart, so that they never write more than the journal does.
 func (k *Keeper) due() bool {
-	s := &k.snapshots
-	if k.SnapshotEvery == 0 || time.Now().Before(s.retryAt) {
+	s, newest := &k.snapshots, k.retention.newest()
+	if (k.SnapshotEvery == 0 && !s.urgent) || time.Now().Before(s.retryAt) {
 		return false
 	}
-	return k.journal.Usage().Written-s.writtenAt >= max(k.SnapshotEvery, uint64(s.last.Bytes)) ||
-		k.journal.Full() && !k.KeepWholeJournal && s.last.Sequence < k.journal.Last()
+	canMakeRoom := !k.KeepWholeJournal && (newest.Sequence < k.journal.Last() || k.retention.allowed < newest.Sequence)
+	return s.urgent || k.journal.Full() && canMakeRoom || k.journal.Usage().Written-s.writtenAt >= max(k.SnapshotEvery, uint64(newest.Bytes))
 }
 
 func (k *Keeper) snapshot(ctx context.Context) (Taken, error) {
 	s, written := &k.snapshots, k.journal.Usage().Written
-	spares := spareSnapshots
-	var err error
-	if last := k.journal.Last(); last > s.last.Sequence {
-		if err = k.catchUp(ctx, last); err == nil {
-			err = k.save(s.shadow.Instance)
-		} else if ctx.Err() == nil {
-			s.dropShadow()
-			err, spares = k.rescue(ctx, err), 0
-		}
+	k.audit()
+	rescued, err := k.take(ctx)
+	if disk.IsFull(err) { // The snapshot before may free enough.
+		k.report(ctx, "retention", k.prune(0))
 	}
 	if k.report(ctx, "snapshot", err); err != nil {
 		s.retryAt = time.Now().Add(retryAfter)
 		return Taken{}, err
 	}
-	if s.writtenAt = written; k.journal.Full() {
+	s.writtenAt, s.urgent = written, false
+	spares := spareSnapshots
+	if rescued || k.journal.Full() {
 		spares = 0
 	}
 	k.report(ctx, "retention", k.prune(spares))
-	return s.last, nil
+	return k.retention.newest(), nil
+}
+
+// take does nothing if the newest snapshot has all that is committed.
+func (k *Keeper) take(ctx context.Context) (rescued bool, err error) {
+	last := k.journal.Last()
+	if last == k.retention.newest().Sequence {
+		return false, nil
+	}
+	if err = k.catchUp(ctx, last); err == nil {
+		return false, k.save(k.snapshots.shadow.Instance)
+	}
+	if k.snapshots.dropShadow(); ctx.Err() != nil {
+		return false, err
+	}
+	return true, k.rescue(ctx, err)
 }
 
 func (k *Keeper) catchUp(ctx context.Context, to uint64) (err error) {
 	s := &k.snapshots
 	if s.shadow == nil {
-		if s.shadow, err = replay.Find(s.store, k.NewService, k.journal.First(), to, replay.Newest); err != nil {
+		if s.shadow, err = replay.Find(s.store, k.NewService, k.journal.First(), k.retention.newest().Sequence, replay.Newest); err != nil {
 			return err
 		}
 		s.tail = k.journal.Tail(max(s.shadow.Sequence(), k.journal.First()))
@@ -105,6 +118,7 @@ func (k *Keeper) rescue(ctx context.Context, cause error) error {
 	if err = errors.Join(borrowErr, err); err != nil {
 		return errors.Join(cause, err)
 	}
+	k.Source.SoundFrom.Store(k.retention.newest().Sequence)
 	return nil
 }
 
@@ -115,9 +129,7 @@ func (k *Keeper) save(i *replay.Instance) error {
 	if err != nil {
 		return err
 	}
-	s.last = Taken{header.Sequence, size, s.store.Path(header.Sequence)}
-	k.newest.Store(header.Sequence)
-	k.journal.KeepFree(leastRoom + 2*size)
+	k.trust(Taken{header.Sequence, size, s.store.Path(header.Sequence)})
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"unsafe"
 
+	"github.com/spindle/spindle/appliance/internal/keeper"
 	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/appliance/internal/replay"
 	"github.com/spindle/spindle/appliance/service"
@@ -30,8 +31,8 @@ type State struct {
 	Log     *journal.Log
 	Service string
 	Lineage uint64
-	// Snapshot is the sequence of the one that recovery started from, or 0.
-	Snapshot uint64
+	// Base is the snapshot that recovery started from, if any.
+	Base keeper.Taken
 	// Notices say what recovery found.
 	Notices []string
 
@@ -61,11 +62,16 @@ func Recover(ctx context.Context, dir string, options journal.Options, newServic
 	if err != nil {
 		return nil, err
 	}
-	s := &State{Snapshot: base.Sequence(), machine: base.Machine, feed: feedHistory{History: mold.NewHistory(historyBytes, base.Recent.Oldest())}}
+	s := &State{machine: base.Machine, feed: feedHistory{History: mold.NewHistory(historyBytes, base.Recent.Oldest())}}
 	for message := range base.Recent.All() {
 		s.feed.Add(message)
 	}
-	options.From = base.Sequence()
+	if options.From = base.Sequence(); options.From > 0 {
+		s.Base = keeper.Taken{Sequence: options.From, Path: store.Path(options.From)}
+		if file, err := os.Stat(s.Base.Path); err == nil {
+			s.Base.Bytes, options.KeepFree = file.Size(), keeper.Reserve(file.Size())
+		}
+	}
 	if s.Log, err = openReadingAhead(dir, options, s.replayer(ctx, base)); err != nil {
 		return nil, err
 	}
@@ -93,7 +99,7 @@ func (s *State) replayer(ctx context.Context, base *replay.Base) func(*journal.R
 // finish does what needs the directory's lock.
 func (s *State) finish(dir string, store *snapshot.Store, base *replay.Base, timeNs int64) error {
 	if s.Log.Last() < base.Sequence() {
-		return fmt.Errorf("the journal ends at sequence %d, before %s: restore a copy, or go on from the snapshot with `journal repair`",
+		return fmt.Errorf("the journal ends at sequence %d, before %s: move that away if it is another node's; else restore a copy, or go on from it with `journal repair`",
 			s.Log.Last(), store.Path(base.Sequence()))
 	}
 	s.Notices = s.Log.Notices()
