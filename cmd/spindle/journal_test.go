@@ -63,9 +63,10 @@ func TestDumpAndExportDecodeMessages(t *testing.T) {
 
 func TestExportedEventsAreTheTradesFromAnySnapshot(t *testing.T) {
 	dir, f := diskDir(t), mixedFlow(t)
-	node := startNode(t, configured(t, dir, "snapshot_every_mib = 1\nkeep_whole_journal = true"))
+	node := startNode(t, configured(t, dir, "snapshot_every_mib = 0"))
 	here.trade(t, f, "--to", node.Listen.String())
-	here.run(t, "snapshot", "--admin", node.Admin.String())
+	at := decode[appliance.Snapshot](t, here.run(t, "snapshot", "--json", "--admin", node.Admin.String())).Sequence
+	_, later, _ := bytes.Cut(here.run(t, "load", "--to", node.Listen.String(), "--count", "5000", "--client", "2", "--trades", "-"), []byte("\n"))
 	must(t, node.Stop())
 	trades := func(more ...string) (text []byte) {
 		rows, err := csv.NewReader(bytes.NewReader(here.run(t, append([]string{"journal", "export", dir, "--events", "--format", "csv"}, more...)...))).ReadAll()
@@ -75,10 +76,12 @@ func TestExportedEventsAreTheTradesFromAnySnapshot(t *testing.T) {
 		}
 		return text
 	}
-	oldest := decode[appliance.Verified](t, here.run(t, "journal", "verify", dir, "--json")).Snapshots[0]
-	got := append(trades("--to", fmt.Sprint(oldest)), trades("--from", fmt.Sprint(oldest+1))...)
-	if _, want, _ := bytes.Cut(f.trades, []byte("\n")); !bytes.Equal(got, want) {
-		t.Errorf("split at the snapshot at %d: %s", oldest, firstDifference(got, want))
+	_, earlier, _ := bytes.Cut(f.trades, []byte("\n"))
+	if got := trades("--to", fmt.Sprint(at)); !bytes.Equal(got, earlier) {
+		t.Errorf("up to the snapshot: %s", firstDifference(got, earlier))
+	}
+	if got := trades("--from", fmt.Sprint(at+1)); !bytes.Equal(got, later) || len(later) == 0 {
+		t.Errorf("after the snapshot: %s", firstDifference(got, later))
 	}
 }
 
