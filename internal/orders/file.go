@@ -124,8 +124,9 @@ func (r *Reader) order() Order {
 	o.ID = r.number(idColumn)
 	if o.Action == Limit || o.Action == IOC {
 		var err error
-		if o.Instrument, err = exchange.ParseInstrument(r.row[instrumentColumn]); err != nil {
-			r.refuse(instrumentColumn, "use a name of 1 to 16 bytes")
+		name := r.row[instrumentColumn]
+		if o.Instrument, err = exchange.ParseInstrument(name); err != nil || strings.TrimSpace(name) != name {
+			r.refuse(instrumentColumn, "use a name of 1 to 16 bytes, without spaces around it")
 		}
 		if o.Side = sides[r.row[sideColumn]]; o.Side == 0 {
 			r.refuse(sideColumn, "use buy or sell")

@@ -48,6 +48,7 @@ func TestMistakesNameTheirPlace(t *testing.T) {
 		"market,1,A,buy,1,1":                  `line 2, column 1: action "market": use limit`,
 		"limit,0,A,buy,1,1":                   `line 2, column 2: id "0"`,
 		"limit,1,SEVENTEEN-BYTES-17,buy,1,1":  `column 3: instrument .*16 bytes`,
+		"limit,1,A ,buy,1,1":                  `column 3: .*without spaces`,
 		"limit,1,A,hold,1,1":                  `column 4: side "hold": use buy or sell`,
 		"limit,1,A,buy,9223372036854775808,1": `column 5: price`,
 		"reduce,1,A,,,":                       `column 6: quantity ""`,
