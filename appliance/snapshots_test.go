@@ -2,7 +2,6 @@ package appliance_test
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"log/slog"
 	"net/http"
@@ -93,16 +92,6 @@ func (n *tallyNode) await(what string, ok func(appliance.Status) bool) {
 	testenv.Await(n.T, what, func() bool { return ok(n.Status()) })
 }
 
-func flipByte(t *testing.T, path string, offset int) {
-	file, err := os.OpenFile(path, os.O_RDWR, 0)
-	must(t, err)
-	b := []byte{0}
-	_, err = file.ReadAt(b, int64(offset))
-	must(t, err)
-	_, err = file.WriteAt([]byte{^b[0]}, int64(offset))
-	must(t, errors.Join(err, file.Sync(), file.Close()))
-}
-
 func TestADamagedSnapshotFallsBackToTheOneBefore(t *testing.T) {
 	n := newTallyNode(t, newTally, nil)
 	var taken []appliance.Snapshot
@@ -117,7 +106,7 @@ func TestADamagedSnapshotFallsBackToTheOneBefore(t *testing.T) {
 	want, err := appliance.Replay(t.Context(), n.config.Data, newTally, 0)
 	must(t, err)
 	n.stop()
-	flipByte(t, taken[2].Path, 100)
+	testenv.FlipByte(t, taken[2].Path, 100)
 
 	n.start()
 	if s := n.Status(); s.Snapshot != taken[1].Sequence || len(s.Notices) != 1 || !strings.Contains(s.Notices[0], taken[2].Path) {
@@ -299,12 +288,12 @@ func TestTheScrubBridgesRotAndAnyRotBehindIt(t *testing.T) {
 	n := newTallyNode(t, newTally, func(c *appliance.Config) { scrubbing(c); c.KeepWholeJournal = true })
 	n.add(2 * perSegment)
 	first := n.segments()[0]
-	flipByte(t, first, 4096+70)
+	testenv.FlipByte(t, first, 4096+70)
 	n.awaitHealed(first)
 
 	n.add(3 * perSegment)
 	later := n.segments()
-	flipByte(t, later[len(later)-3], 4096+70)
+	testenv.FlipByte(t, later[len(later)-3], 4096+70)
 	n.add(1)
 	n.awaitHealed(first)
 	result, err := archive.Backup(t.Context(), n.Status().Admin, filepath.Join(t.TempDir(), "archive"), archive.BackupOptions{})
@@ -320,7 +309,7 @@ func TestOrdersDoNotGoOnIntoASegmentWhoseHeaderHasRotted(t *testing.T) {
 	n := newTallyNode(t, newTally, func(c *appliance.Config) { c.KeepWholeJournal, c.ScrubEvery.Duration = true, time.Second })
 	n.add(100)
 	first := n.segments()[0]
-	flipByte(t, first, 20)
+	testenv.FlipByte(t, first, 20)
 	n.awaitHealed(first)
 	n.add(100)
 	committed := n.Status().Committed
@@ -344,7 +333,7 @@ func TestLostSnapshotsAreReplacedWhileTheNodeHasTheState(t *testing.T) {
 				taken[i] = n.snapshot()
 			}
 			must(t, os.Remove(taken[0].Path))
-			flipByte(t, taken[1].Path, 40)
+			testenv.FlipByte(t, taken[1].Path, 40)
 			if configure == nil {
 				if v, err := appliance.Verify(t.Context(), appliance.Range{Dir: n.config.Data}); err != nil || len(v.Faults) != 2 {
 					t.Errorf("verify finds %q: %v", v.Faults, err)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/csv"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/internal/child"
+	"github.com/spindle/spindle/internal/testenv"
 )
 
 // configured returns a node on loopback with a configuration.
@@ -85,13 +85,6 @@ func TestExportedEventsAreTheTradesFromAnySnapshot(t *testing.T) {
 	}
 }
 
-func flipByte(t *testing.T, path string, offset int) {
-	content, err := os.ReadFile(path)
-	must(t, err)
-	content[offset] ^= 0xFF
-	must(t, os.WriteFile(path, content, 0o600))
-}
-
 func TestDamageStopsANodeUntilTheLossIsAccepted(t *testing.T) {
 	dir := diskDir(t)
 	node := startNode(t, configured(t, dir, "segment_mib = 1"))
@@ -106,7 +99,7 @@ func TestDamageStopsANodeUntilTheLossIsAccepted(t *testing.T) {
 	}
 	must(t, node.Stop())
 	segment := filepath.Join(dir, "journal", "000000000001.segment")
-	flipByte(t, segment, 50*4096+100) // Each input but the first two has a block to itself.
+	testenv.FlipByte(t, segment, 50*4096+100) // Each input but the first two has a block to itself.
 
 	complaint := regexp.QuoteMeta(segment) + ", offset " + strconv.Itoa(50*4096) + ".*sequences.* 51 .*journal repair"
 	expectMatch(t, fmt.Sprint(node.Start()), complaint)

@@ -2,6 +2,7 @@
 package testenv
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -88,5 +89,21 @@ func Await(t testing.TB, what string, holds func() bool) {
 		if time.Now().After(deadline) {
 			t.Fatalf("still waiting for %s", what)
 		}
+	}
+}
+
+// FlipByte inverts one byte of a file in place, on the disk itself, as rot would.
+func FlipByte(t testing.TB, path string, offset int64) {
+	t.Helper()
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	b := []byte{0}
+	if _, err = file.ReadAt(b, offset); err == nil {
+		_, err = file.WriteAt([]byte{^b[0]}, offset)
+	}
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		t.Fatal(err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/spindle/spindle/internal/layout"
+	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/netpath/wire"
 )
 
@@ -54,6 +55,15 @@ type Refused struct {
 type Input struct {
 	Type    uint16
 	Payload []byte
+}
+
+// Record returns the input as a new record, of no client or session.
+func (i Input) Record(sequence uint64, timeNs int64) *journal.Record {
+	size := journal.RecordHeaderSize + len(i.Payload)
+	r := layout.View[journal.Record](layout.Aligned(size))
+	*r = journal.Record{Size: uint32(size), Type: i.Type, Version: wire.LayoutVersion, Sequence: sequence, TimeNs: timeNs}
+	copy(r.Payload(), i.Payload)
+	return r
 }
 
 // Genesis returns the inputs that start a new journal.

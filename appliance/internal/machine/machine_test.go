@@ -8,11 +8,9 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf8"
-	"unsafe"
 
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/internal/layout"
-	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/netpath/wire"
 )
 
@@ -90,12 +88,8 @@ func open(t *testing.T, register registering) *opened {
 }
 
 func (o *opened) apply(input Input, number uint64) (wire.Reply, error) {
-	size := journal.RecordHeaderSize + len(input.Payload)
-	r := (*journal.Record)(unsafe.Pointer(&layout.Aligned(size)[0]))
-	*r = journal.Record{
-		Size: uint32(size), Type: input.Type, Version: 1, Sequence: o.last + 1, TimeNs: 42, Client: 9, Session: o.session, Number: number,
-	}
-	copy(r.Payload(), input.Payload)
+	r := input.Record(o.last+1, 42)
+	r.Client, r.Session, r.Number = 9, o.session, number
 	return o.Apply(r, &o.events)
 }
 

@@ -8,14 +8,12 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"unsafe"
 
 	"github.com/spindle/spindle/appliance/internal/keeper"
 	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/appliance/internal/replay"
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/internal/disk"
-	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/archive"
 	"github.com/spindle/spindle/journal/snapshot"
@@ -142,10 +140,7 @@ func (s *State) commit(inputs []machine.Input, timeNs int64) error {
 	batch := s.Log.NewBatch()
 	for _, input := range inputs {
 		last, lastNs := s.machine.Last()
-		size := journal.RecordHeaderSize + len(input.Payload)
-		r := (*journal.Record)(unsafe.Pointer(&layout.Aligned(size)[0]))
-		*r = journal.Record{Size: uint32(size), Type: input.Type, Version: wire.LayoutVersion, Sequence: last + 1, TimeNs: max(timeNs, lastNs)}
-		copy(r.Payload(), input.Payload)
+		r := input.Record(last+1, max(timeNs, lastNs))
 		batch.Append(r)
 		if _, err := s.machine.Apply(r, &s.feed); err != nil {
 			return err

@@ -3,7 +3,6 @@ package replay
 import (
 	"bytes"
 	"testing"
-	"unsafe"
 
 	"github.com/spindle/spindle/appliance/exchange"
 	"github.com/spindle/spindle/appliance/internal/machine"
@@ -36,10 +35,8 @@ func saved(t testing.TB, i *Instance) []byte {
 // history has two sessions with small windows that trade by turns, and a third that is closed.
 func history(t testing.TB, orders int) (records []*journal.Record) {
 	add := func(input machine.Input, session, number uint64) {
-		size := journal.RecordHeaderSize + len(input.Payload)
-		r := (*journal.Record)(unsafe.Pointer(&layout.Aligned(size)[0]))
-		*r = journal.Record{Size: uint32(size), Type: input.Type, Version: 1, Sequence: uint64(len(records) + 1), Session: session, Number: number}
-		copy(r.Payload(), input.Payload)
+		r := input.Record(uint64(len(records)+1), 0)
+		r.Session, r.Number = session, number
 		records = append(records, r)
 	}
 	i, _ := loaded(t, nil)
