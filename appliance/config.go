@@ -1,16 +1,11 @@
 package appliance
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"strings"
 	"time"
-
-	"github.com/pelletier/go-toml/v2"
 
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/busyspin"
@@ -39,12 +34,21 @@ type Config struct {
 	RetentionWaitsForBackup bool     `toml:"retention_waits_for_backup"`
 	ScrubEvery              Interval `toml:"scrub_every"`
 
-	Listen       netip.AddrPort `toml:"listen"`
-	Feed         netip.AddrPort `toml:"feed"`
-	Admin        netip.AddrPort `toml:"admin"`
-	Auth         Auth           `toml:"auth"`
-	FeedNetworks []netip.Prefix `toml:"feed_networks"`
-	PacketPath   PacketPath     `toml:"packet_path"`
+	Listen        netip.AddrPort `toml:"listen"`
+	Feed          netip.AddrPort `toml:"feed"`
+	Admin         netip.AddrPort `toml:"admin"`
+	MoreAddresses []netip.Addr   `toml:"more_addresses"`
+	PacketPath    PacketPath     `toml:"packet_path"`
+	VLAN          uint16         `toml:"vlan"`
+
+	Keys string `toml:"keys"`
+	Auth Auth   `toml:"auth"`
+
+	FeedNetworks     []netip.Prefix `toml:"feed_networks"`
+	FeedRate         uint32         `toml:"feed_rate"`
+	FeedEvents       uint32         `toml:"feed_events"`
+	FeedMulticast    netip.AddrPort `toml:"feed_multicast"`
+	FeedMulticastTTL uint8          `toml:"feed_multicast_ttl"`
 
 	CPUs        affinity.CPUSet `toml:"cpus"`
 	MaxSpinners uint16          `toml:"max_spinners"`
@@ -109,24 +113,6 @@ func (p *PacketPath) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// ParseConfig reads TOML. It refuses unknown keys, and names the line of a mistake.
-func ParseConfig(text []byte) (c Config, err error) {
-	if len(text) > MaxConfigSize {
-		return c, fmt.Errorf("a configuration may have at most %d bytes", MaxConfigSize)
-	}
-	err = toml.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\uFEFF")))).DisallowUnknownFields().Decode(&c)
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		line, _ := unknown.Errors[0].Position()
-		key := strings.Join(unknown.Errors[0].Key(), ".")
-		return c, fmt.Errorf("line %d: unknown key %q: docs/configuration.md lists the keys", line, key)
-	}
-	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, column := bad.Position()
-		return c, fmt.Errorf("line %d, column %d: %s", line, column, strings.TrimPrefix(bad.Error(), "toml: "))
-	}
-	return c, err
-}
-
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // withDefaults fills in what was left out, with the ports on host.
@@ -143,15 +129,4 @@ func (c Config) withDefaults(host netip.Addr) Config {
 		c.Admin = netip.AddrPortFrom(host, DefaultAdminPort)
 	}
 	return c
-}
-
-// checkExposure refuses to open a port to the network unless the configuration says so.
-func (c Config) checkExposure() error {
-	for _, addr := range []netip.AddrPort{c.Listen, c.Feed, c.Admin} {
-		if c.Auth != AuthNone && !addr.Addr().Unmap().IsLoopback() {
-			return fmt.Errorf(`%v is not on loopback, and this node has no keys, so anyone who can reach it could use it: `+
-				`if that network is trusted, put auth = "none" in the configuration`, addr)
-		}
-	}
-	return nil
 }

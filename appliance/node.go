@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -15,7 +13,6 @@ import (
 	"github.com/spindle/spindle/appliance/internal/keeper"
 	"github.com/spindle/spindle/appliance/internal/pipeline"
 	"github.com/spindle/spindle/appliance/service"
-	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/archive"
 	"github.com/spindle/spindle/netpath"
 )
@@ -62,14 +59,6 @@ func Start(ctx context.Context, c Config, newService func() service.Service) (*N
 	return n, nil
 }
 
-func (n *Node) openPath() (err error) {
-	options := netpath.Options{Requests: n.config.Listen, Feed: n.config.Feed, XDP: n.config.PacketPath == XDP}
-	if n.path, n.report, err = netpath.Open(options); err == nil {
-		n.undo = append(n.undo, n.path.Close)
-	}
-	return err
-}
-
 func (n *Node) openAdmin() (err error) {
 	if n.admin, err = listenAdmin(n.config.Admin); err == nil {
 		n.undo = append(n.undo, n.admin.close)
@@ -84,23 +73,15 @@ func (n *Node) planThreads() (err error) {
 	return err
 }
 
-func (n *Node) recover(ctx context.Context) (err error) {
-	options := journal.Options{RequireDirect: n.config.RequireDirectIO, SegmentSize: int64(n.config.SegmentMiB) << 20}
-	if n.state, err = pipeline.Recover(ctx, n.config.Data, options, n.newService, wallClock()); err == nil {
-		n.undo = append(n.undo, n.state.Log.Close)
-	}
-	return err
-}
-
 func wallClock() int64 { return time.Now().UnixNano() }
 
 func (n *Node) startStages() error {
-	networks, err := n.feedNetworks()
+	feed, err := n.feedOptions()
 	if err != nil {
 		return err
 	}
 	n.pipeline, err = pipeline.New(pipeline.Parts{
-		State: n.state, Path: n.path, Clock: wallClock, FeedNetworks: networks, Waiters: n.threads.waiters(), Fail: n.fail,
+		State: n.state, Path: n.path, Clock: wallClock, Feed: feed, Waiters: n.threads.waiters(), Fail: n.fail,
 	})
 	if err != nil {
 		return err
@@ -129,25 +110,6 @@ func (n *Node) startKeeper() error {
 		return nil
 	})
 	return nil
-}
-
-// feedNetworks are the configured ones, or else those that the feed's address is attached to.
-func (n *Node) feedNetworks() ([]netip.Prefix, error) {
-	feed := n.config.Feed.Addr()
-	if n.config.FeedNetworks != nil || feed.IsLoopback() {
-		return n.config.FeedNetworks, nil
-	}
-	addrs, err := net.InterfaceAddrs()
-	if err != nil {
-		return nil, fmt.Errorf("find the feed's network: %w: set feed_networks in the configuration", err)
-	}
-	var attached []netip.Prefix
-	for _, addr := range addrs {
-		if p, err := netip.ParsePrefix(addr.String()); err == nil && (feed.IsUnspecified() || p.Addr() == feed) {
-			attached = append(attached, p.Masked())
-		}
-	}
-	return attached, nil
 }
 
 // Snapshot describes a snapshot's file.

@@ -12,11 +12,14 @@
 //	 8  lineage  8
 //	16  session  8       a rejection's payload is a code (2) and then a reason in UTF-8
 //	24  number   8
+//
+// Where there are keys, a [Signature] ends every datagram. docs/protocol.md has the rules.
 package wire
 
 import (
 	"encoding/binary"
 	"errors"
+	"net/netip"
 )
 
 // Version is the version of the protocol.
@@ -38,7 +41,8 @@ const (
 	MaxReasonSize  = 110
 	MaxWindow      = 1 << 14
 
-	magic = 'S'
+	magic   = 'S'
+	flagsAt = 3
 )
 
 // MaxType is the highest type id, and rejection code, that a service may use. The lowest type
@@ -72,6 +76,25 @@ const (
 	Unsupported Kind = 134 // The node speaks another version of the protocol.
 	Paused      Kind = 135 // As Busy, because an operator has paused the node.
 	DiskFull    Kind = 136 // As Busy, because the node's disk is nearly full.
+	Challenge   Kind = 137 // The datagram was not fresh. The signature has the run and counter to go on from.
+	Denied      Kind = 138 // Never signed. Number is the reason.
+	Redirect    Kind = 139 // The node is not the primary. The body is the primary's address, if it knows one.
+)
+
+// The reasons for Denied.
+const (
+	DeniedUnsigned = 1 // The node has keys, and the datagram was not signed.
+	DeniedKey      = 2 // The key is unknown or revoked, or the tag is wrong.
+	DeniedNoKeys   = 3 // The datagram was signed, and the node has no keys.
+)
+
+// Flags qualify a datagram. Unknown ones are ignored.
+type Flags uint8
+
+// The flags.
+const (
+	Signed Flags = 1 << iota // A Signature ends the datagram.
+	AtRisk                   // In Replies: only one node has what is acknowledged.
 )
 
 // FromNode reports whether nodes send the kind. A node never answers those, so that two cannot
@@ -81,6 +104,7 @@ func (k Kind) FromNode() bool { return k >= 128 }
 // Header starts every datagram.
 type Header struct {
 	Kind    Kind
+	Flags   Flags
 	Client  uint32
 	Lineage uint64 // Names the history that the session belongs to.
 	Session uint64
@@ -95,25 +119,32 @@ var (
 
 var le = binary.LittleEndian
 
-// Append appends the header to b.
+// Append appends the header to b. Only [Signer.Sign] sets the flag Signed.
 func (h *Header) Append(b []byte) []byte {
-	b = append(b, magic, Version, byte(h.Kind), 0)
+	b = append(b, magic, Version, byte(h.Kind), byte(h.Flags&^Signed))
 	b = le.AppendUint32(b, h.Client)
 	b = le.AppendUint64(b, h.Lineage)
 	b = le.AppendUint64(b, h.Session)
 	return le.AppendUint64(b, h.Number)
 }
 
-// ParseHeader splits a datagram. The header is filled in even with ErrVersion.
+// ParseHeader splits a datagram, and leaves any signature out of the body. The header is filled in
+// even with ErrVersion.
 func ParseHeader(b []byte) (h Header, body []byte, err error) {
 	if len(b) < HeaderSize || b[0] != magic {
 		return h, nil, ErrMalformed
 	}
-	h = Header{Kind(b[2]), le.Uint32(b[4:]), le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])}
+	h = Header{Kind(b[2]), Flags(b[flagsAt]), le.Uint32(b[4:]), le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:])}
 	if b[1] != Version {
 		return h, nil, ErrVersion
 	}
-	return h, b[HeaderSize:], nil
+	if h.Flags&Signed == 0 {
+		return h, b[HeaderSize:], nil
+	}
+	if len(b) < HeaderSize+SignatureSize {
+		return h, nil, ErrMalformed
+	}
+	return h, b[HeaderSize : len(b)-SignatureSize], nil
 }
 
 // Greeting is the body of Open and Opened. It has the same size in both, so that the answer is
@@ -142,4 +173,23 @@ func ParseGreeting(b []byte) (g Greeting, ok bool) {
 		return g, false
 	}
 	return Greeting{le.Uint32(b), le.Uint16(b[4:]), le.Uint64(b[8:])}, true
+}
+
+// AddressSize is the size of the body of a Redirect: an IPv6 address (16), into which IPv4 is
+// mapped, and a port (2).
+const AddressSize = 18
+
+// AppendAddress appends the body of a Redirect to b.
+func AppendAddress(b []byte, addr netip.AddrPort) []byte {
+	ip := addr.Addr().As16()
+	return le.AppendUint16(append(b, ip[:]...), addr.Port())
+}
+
+// ParseAddress reads the body of a Redirect.
+func ParseAddress(b []byte) (addr netip.AddrPort, ok bool) {
+	if len(b) < AddressSize {
+		return addr, false
+	}
+	addr = netip.AddrPortFrom(netip.AddrFrom16([16]byte(b)).Unmap(), le.Uint16(b[16:]))
+	return addr, addr.Port() != 0
 }

@@ -15,7 +15,6 @@ package pipeline
 import (
 	"context"
 	"errors"
-	"net/netip"
 	"unsafe"
 
 	"github.com/spindle/spindle/appliance/internal/machine"
@@ -52,8 +51,9 @@ type Parts struct {
 	Path  netpath.Path
 	// Clock returns the wall-clock time in nanoseconds.
 	Clock func() int64
-	// FeedNetworks may use the feed, besides loopback.
-	FeedNetworks []netip.Prefix
+	Feed  FeedOptions
+	// Keys are those of the clients. If it is nil, datagrams are not signed.
+	Keys []wire.Key
 	// Waiters has the Waiter of each stage's thread, and the Writer's. Fused stages share one.
 	Waiters map[string]ring.Waiter
 	// Fail is told, on a stage's thread, of an error after which the node must stop.
@@ -82,6 +82,7 @@ func New(parts Parts) (*Pipeline, error) {
 	p.journal = newJournalStage(parts, input)
 	p.send = newSendStage(parts, output, shortcut)
 	p.logic = newLogicStage(parts, p.journal.poller.Poller(parts.Waiters[Logic]), output, p.send)
+	p.SetKeys(parts.Keys)
 	input.Start()
 	output.Start()
 	shortcut.Start()
@@ -141,8 +142,7 @@ type Counts struct {
 	Refused   uint64 `json:"refused"`   // Datagrams that were out of order, overloaded or of no session.
 	Malformed uint64 `json:"malformed"` // Datagrams that were dropped unanswered.
 	Unsent    uint64 `json:"unsent"`    // Datagrams that the packet path had no room for.
-	// FeedRefused counts requests to the feed from other networks, or beyond its rate.
-	FeedRefused uint64 `json:"feed_refused"`
+	FeedCounts
 }
 
 // Counts returns the present counts.
@@ -150,7 +150,7 @@ func (p *Pipeline) Counts() Counts {
 	return Counts{
 		Committed: p.journal.committed.Load(), Applied: p.logic.applied.Load(), Events: p.logic.events.Load(),
 		Repeats: p.receive.repeats.Load(), Refused: p.receive.refused.Load(),
-		Malformed: p.receive.malformed.Load(), Unsent: p.send.unsent.Load(), FeedRefused: p.send.feedRefused.Load(),
+		Malformed: p.receive.malformed.Load(), Unsent: p.send.unsent.Load(), FeedCounts: p.send.feed.counts(),
 	}
 }
 

@@ -28,6 +28,7 @@ type receiveStage struct {
 	log      *journal.Log // Only for Full.
 	errands  *errands
 	paused   atomic.Bool
+	keys     atomic.Pointer[keyring]
 
 	input     batchWriter
 	shortcut  *ring.Ring[envelope]

@@ -1,11 +1,11 @@
 package pipeline
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/spindle/spindle/internal/cpu"
 	"github.com/spindle/spindle/netpath"
-	"github.com/spindle/spindle/netpath/mold"
 	"github.com/spindle/spindle/netpath/wire"
 	"github.com/spindle/spindle/ring"
 )
@@ -25,26 +25,25 @@ type sendStage struct {
 	shortcut       *ring.Poller[envelope]
 	handleOutput   func(uint64, *ring.Record, bool)
 	handleShortcut func(uint64, *envelope, bool)
-	history        *feedHistory
-	feed           *mold.Publisher
+	feed           *feed
 	nowNs          int64
 	queuedNs       int64 // When a datagram was last queued.
 	unflushed      bool
+	keys           atomic.Pointer[keyring]
 
 	route   envelope // Addresses the next reply; its number is that reply's.
 	replies []byte   // The datagram being filled, or empty.
 	buffers [2][netpath.MaxDatagram]byte
 
-	unsent, feedRefused cpu.Counter
+	unsent cpu.Counter
 }
 
 func newSendStage(p Parts, output *ring.Records, shortcut *ring.Ring[envelope]) *sendStage {
 	w := p.Waiters[Send]
-	s := &sendStage{path: p.Path, output: output.Poller(w), shortcut: shortcut.Poller(w), history: &p.State.feed}
+	s := &sendStage{path: p.Path, output: output.Poller(w), shortcut: shortcut.Poller(w)}
 	s.handleOutput = s.takeOutput
 	s.handleShortcut = func(_ uint64, e *envelope, _ bool) { s.answer(e) }
-	s.feed = mold.NewPublisher(s.history.History, mold.SessionOf(p.State.machine.Epoch().Lineage), p.FeedNetworks,
-		func(to *netpath.Peer, packet []byte) { s.queue(netpath.Feed, to, packet) })
+	s.feed = newFeed(p, func(to *netpath.Peer, packet []byte) { s.queue(netpath.Feed, to, packet) })
 	return s
 }
 
@@ -52,7 +51,7 @@ func (s *sendStage) Poll(nowNs int64) int {
 	s.nowNs = nowNs
 	work := s.output.Poll(s.handleOutput)
 	s.finishReplies()
-	s.feed.Publish(nowNs)
+	work += s.feed.poll(nowNs)
 	work += s.shortcut.Poll(s.handleShortcut)
 	if s.unflushed {
 		if s.unflushed = !s.path.Flush(); s.unflushed && nowNs-s.queuedNs < flushPatienceNs {
@@ -72,7 +71,7 @@ func (s *sendStage) takeOutput(_ uint64, r *ring.Record, _ bool) {
 		s.finishReplies() // The answer to a Close must not overtake them.
 		s.answer(envelopeIn(r))
 	default:
-		s.history.Event(uint16(r.Tag), r.Payload())
+		s.feed.add(uint16(r.Tag), r.Payload())
 	}
 }
 
@@ -105,8 +104,8 @@ func (s *sendStage) finishReplies() {
 func (s *sendStage) answer(e *envelope) {
 	if e.on == netpath.Requests {
 		s.queue(e.on, &e.peer, append(e.header.Append(s.buffers[1][:0]), e.body[:e.size]...))
-	} else if !s.feed.Answer(&e.peer, e.body[:e.size], s.nowNs) {
-		s.feedRefused.Add(1)
+	} else {
+		s.feed.answer(&e.peer, e.body[:e.size], s.nowNs)
 	}
 }
 
