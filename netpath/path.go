@@ -34,6 +34,10 @@ type Peer struct {
 	local [16]byte // The address that was asked, where a socket listens on many.
 }
 
+// Group returns the peer that stands for Options.Multicast, on the Feed channel. Where there is no
+// group, what is sent to it is lost.
+func Group() Peer { return Peer{IP: [16]byte{0xff}} }
+
 // AddrPort returns the peer's address.
 func (p *Peer) AddrPort() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom16(p.IP).Unmap(), p.Port)
@@ -51,8 +55,8 @@ type Path interface {
 	// for those level-triggered, as poll does.
 	Receive(limit int, deliver func(on Channel, from *Peer, payload []byte)) int
 	// Send queues a copy of payload. It reports false if the queue is full: Flush and try again.
-	// The peer must be a copy of one that Receive delivered, and payload at most MaxDatagram long.
-	// A datagram that cannot be sent is lost, as it might be on the wire.
+	// The peer must be a copy of one that Receive delivered, or Group, and payload at most
+	// MaxDatagram long. A datagram that cannot be sent is lost, as it might be on the wire.
 	Send(on Channel, to *Peer, payload []byte) bool
 	// Flush hands what is queued to the kernel. It reports false if it must be called again.
 	Flush() bool
@@ -71,6 +75,11 @@ type Options struct {
 	// XDP asks for AF_XDP on the interface that owns the address of Requests, which can reset
 	// that link. The feed shares it if its address is the same or unspecified.
 	XDP bool
+	// Multicast is where Group leads, if it is set. Datagrams go there from the feed's address and
+	// port, out of the interface that owns that address.
+	Multicast netip.AddrPort
+	// MulticastTTL is how many hops they live. 0 means 1, which no router forwards.
+	MulticastTTL uint8
 }
 
 // Report says what Open obtained.

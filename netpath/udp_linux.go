@@ -14,11 +14,15 @@ import (
 type udpPath struct {
 	*turns
 	sockets [channelCount]*udp.Socket
+	group   udp.Route
 }
 
 func openUDP(options Options) (*udpPath, error) {
 	if options.Requests == options.Feed && options.Feed.Port() != 0 {
 		return nil, fmt.Errorf("--listen and --feed are both %s; give each a port of its own", options.Feed)
+	}
+	if err := checkGroup(options); err != nil {
+		return nil, err
 	}
 	requests, err := listen("--listen", options.Requests)
 	if err != nil {
@@ -31,6 +35,16 @@ func openUDP(options Options) (*udpPath, error) {
 	}
 	p := &udpPath{sockets: [...]*udp.Socket{Requests: requests, Feed: feed}}
 	p.turns = newTurns(p.source(Requests), p.source(Feed))
+	if group := options.Multicast; group.IsValid() {
+		p.group = udp.Route{IP: group.Addr().As16(), Port: group.Port()}
+		index := 0
+		if nic := owner(feed.Addr.Addr()); nic != nil {
+			index = nic.Index
+		}
+		if err := feed.Multicast(group.Addr(), index, max(1, options.MulticastTTL)); err != nil {
+			return nil, errors.Join(fmt.Errorf("feed_multicast %s: %w", group, err), p.Close())
+		}
+	}
 	return p, nil
 }
 
@@ -84,6 +98,9 @@ func (s *udpSource) receive(limit int, deliver func(Channel, *Peer, []byte)) int
 
 func (p *udpPath) Send(on Channel, to *Peer, payload []byte) bool {
 	mustFit(payload)
+	if *to == Group() {
+		return p.group.Port == 0 || p.sockets[on].Writer.Queue(&p.group, payload)
+	}
 	return p.sockets[on].Writer.Queue(&udp.Route{IP: to.IP, Port: to.Port, Local: to.local}, payload)
 }
 

@@ -51,6 +51,17 @@ func Listen(addr netip.AddrPort, maxPayload int) (*Socket, error) {
 	}, nil
 }
 
+// Multicast sets how datagrams to a group leave. Those of IPv4 take the interface that owns their
+// source address, and those of IPv6 the one with that index, or with 0 the one that is routed.
+func (s *Socket) Multicast(group netip.Addr, index int, ttl uint8) error {
+	if group.Unmap().Is4() {
+		return unix.SetsockoptInt(s.FD, unix.IPPROTO_IP, unix.IP_MULTICAST_TTL, int(ttl))
+	}
+	return errors.Join(
+		unix.SetsockoptInt(s.FD, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, int(ttl)),
+		unix.SetsockoptInt(s.FD, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_IF, index))
+}
+
 // Close releases the port.
 func (s *Socket) Close() error {
 	fd := s.FD
