@@ -1,6 +1,9 @@
 package machine
 
-import "container/list"
+import (
+	"container/list"
+	"iter"
+)
 
 // Session is one client's numbered stream of requests.
 type Session struct {
@@ -10,8 +13,18 @@ type Session struct {
 	Nonce  uint64
 	Next   uint64 // The number of the next request to apply.
 
+	Intake Intake
+
 	replies []byte // The last Window replies. Only a Machine keeps them.
 	use     *list.Element
+}
+
+// Intake is what the receive stage notes in its own copy of a session. It is not replicated.
+type Intake struct {
+	Counter     uint64 // The highest in any signature.
+	UsedNs      int64
+	Requests    int  // In the input ring.
+	ClientBytes *int // In the input ring, from all of the client's sessions.
 }
 
 type opening struct {
@@ -38,13 +51,23 @@ func newSessions() *Sessions {
 func (t *Sessions) Clone() *Sessions {
 	clone := newSessions()
 	clone.limits = t.limits
-	for e := t.byUse.Front(); e != nil; e = e.Next() {
-		s := *e.Value.(*Session)
-		s.replies = nil
-		clone.add(&s)
+	for s := range t.All() {
+		clone.add(&Session{ID: s.ID, Client: s.Client, Window: s.Window, Nonce: s.Nonce, Next: s.Next})
 	}
 	return clone
 }
+
+// All yields the sessions, from the least recently used.
+func (t *Sessions) All() iter.Seq[*Session] {
+	return func(yield func(*Session) bool) {
+		for e := t.byUse.Front(); e != nil && yield(e.Value.(*Session)); {
+			e = e.Next()
+		}
+	}
+}
+
+// Limits returns the table's limits.
+func (t *Sessions) Limits() Limits { return t.limits }
 
 // Find returns the session with an id, or nil.
 func (t *Sessions) Find(id uint64) *Session {

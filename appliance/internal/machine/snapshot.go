@@ -33,8 +33,7 @@ func (m *Machine) Save(w *bufio.Writer) error {
 	t := m.sessions
 	// The writer keeps its first error for the caller's Flush.
 	_ = binary.Write(w, binary.LittleEndian, savedMachine{m.epoch, t.limits, m.last, m.timeNs, m.nextEvent, uint32(t.byUse.Len())})
-	for e := t.byUse.Front(); e != nil; e = e.Next() {
-		s := e.Value.(*Session)
+	for s := range t.All() {
 		_ = binary.Write(w, binary.LittleEndian, savedSession{s.ID, s.Nonce, s.Next, s.Client, s.Window})
 		for number := s.oldestCached(); number < s.Next; number++ {
 			_, _ = w.Write(m.Recall(s, number))

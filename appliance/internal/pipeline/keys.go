@@ -18,8 +18,16 @@ func newKeyring(keys []wire.Key) *keyring {
 	return &ring
 }
 
+// signer returns nil for a key that is not there.
+func (k *keyring) signer(client, number uint32) *wire.Signer {
+	if k == nil {
+		return nil
+	}
+	return (*k)[keyName{client, number}]
+}
+
 // SetKeys replaces the clients' keys, as in Parts. Sessions go on under any key of their client.
 func (p *Pipeline) SetKeys(keys []wire.Key) {
 	p.send.keys.Store(newKeyring(keys)) // First, so that whatever is admitted can be answered.
-	p.receive.keys.Store(newKeyring(keys))
+	p.receive.gate.keys.Store(newKeyring(keys))
 }

@@ -26,7 +26,7 @@ type logicStage struct {
 	fusedSend *sendStage // Nil if send has another thread.
 	nowNs     int64
 
-	applied, events cpu.Counter
+	applied, events, notes cpu.Counter
 }
 
 func newLogicStage(p Parts, poller *ring.Poller[ring.Record], output *ring.Records, send *sendStage) *logicStage {
@@ -62,6 +62,7 @@ func (s *logicStage) take(_ uint64, r *ring.Record, endOfBatch bool) {
 	switch {
 	case s.failed:
 	case r.Tag == noteTag:
+		s.notes.Add(1) // Before any reply, so that a client that keeps to its window is never refused.
 		s.answer(envelopeIn(r))
 	default:
 		s.apply(r)

@@ -82,6 +82,7 @@ func New(parts Parts) (*Pipeline, error) {
 	p.journal = newJournalStage(parts, input)
 	p.send = newSendStage(parts, output, shortcut)
 	p.logic = newLogicStage(parts, p.journal.poller.Poller(parts.Waiters[Logic]), output, p.send)
+	p.receive.shares.passed = &p.logic.notes
 	p.SetKeys(parts.Keys)
 	input.Start()
 	output.Start()
@@ -135,13 +136,15 @@ func (p *Pipeline) Abandon() { p.output.Close() }
 
 // Counts is what the stages have done since the journal began, or else since the node started.
 type Counts struct {
-	Committed uint64 `json:"committed"` // The sequence of the last durable input.
-	Applied   uint64 `json:"applied"`
-	Events    uint64 `json:"events"`
-	Repeats   uint64 `json:"repeats"`   // Requests that came again, and were answered from the cache.
-	Refused   uint64 `json:"refused"`   // Datagrams that were out of order, overloaded or of no session.
-	Malformed uint64 `json:"malformed"` // Datagrams that were dropped unanswered.
-	Unsent    uint64 `json:"unsent"`    // Datagrams that the packet path had no room for.
+	Committed  uint64 `json:"committed"` // The sequence of the last durable input.
+	Applied    uint64 `json:"applied"`
+	Events     uint64 `json:"events"`
+	Repeats    uint64 `json:"repeats"`    // Requests that came again, and were answered from the cache.
+	Refused    uint64 `json:"refused"`    // Datagrams that were out of order, overloaded or of no session.
+	Malformed  uint64 `json:"malformed"`  // Datagrams that were dropped unanswered.
+	Denied     uint64 `json:"denied"`     // Datagrams without a good signature.
+	Challenged uint64 `json:"challenged"` // Signed datagrams that were not fresh, like the first of each session.
+	Unsent     uint64 `json:"unsent"`     // Datagrams that the packet path had no room for.
 	FeedCounts
 }
 
@@ -150,18 +153,20 @@ func (p *Pipeline) Counts() Counts {
 	return Counts{
 		Committed: p.journal.committed.Load(), Applied: p.logic.applied.Load(), Events: p.logic.events.Load(),
 		Repeats: p.receive.repeats.Load(), Refused: p.receive.refused.Load(),
+		Denied: p.receive.denied.Load(), Challenged: p.receive.challenged.Load(),
 		Malformed: p.receive.malformed.Load(), Unsent: p.send.unsent.Load(), FeedCounts: p.send.feed.counts(),
 	}
 }
 
 // envelope is what the stages tell each other about one datagram.
 type envelope struct {
-	peer    netpath.Peer
-	header  wire.Header
-	repeats uint32 // In a note: how many of its requests had come before.
-	on      netpath.Channel
-	size    uint8
-	body    [max(wire.GreetingSize, mold.HeaderSize)]byte // A greeting, or a request to the feed.
+	peer      netpath.Peer
+	header    wire.Header
+	signature wire.Signature // If the header is Signed.
+	repeats   uint32         // In a note: how many of its requests had come before.
+	on        netpath.Channel
+	size      uint8
+	body      [max(wire.GreetingSize, mold.HeaderSize)]byte // A greeting, or a request to the feed.
 }
 
 const envelopeSize = int(unsafe.Sizeof(envelope{}))

@@ -25,6 +25,7 @@ type bench struct {
 	state   *State
 	fail    func(error)
 	clockNs int64
+	keys    []wire.Key
 	inbox   []datagram
 	sent    []datagram
 	header  wire.Header
@@ -78,7 +79,7 @@ func (b *bench) start() {
 	waiter, err := busyspin.NewWaiter(busyspin.Options{Strategy: busyspin.Sleep})
 	b.must(err)
 	waiters := map[string]ring.Waiter{Receive: waiter, Journal: waiter, Logic: waiter, Send: waiter, Writer: waiter}
-	b.Pipeline, err = New(Parts{State: b.state, Path: b, Clock: func() int64 { return b.clockNs }, Waiters: waiters, Fail: func(err error) { b.fail(err) }})
+	b.Pipeline, err = New(Parts{State: b.state, Path: b, Clock: func() int64 { return b.clockNs }, Keys: b.keys, Waiters: waiters, Fail: func(err error) { b.fail(err) }})
 	b.must(err)
 }
 
@@ -116,14 +117,18 @@ func (b *bench) open(nonce uint64, window uint32) wire.Header {
 
 // place sends orders whose id and quantity are their numbers. Odd ones buy, and even ones sell.
 func (b *bench) place(first, last int64) {
+	h := b.header
+	h.Kind, h.Number = wire.Requests, uint64(first)
+	b.ask(h, orders(first, last))
+}
+
+func orders(first, last int64) []byte {
 	var body []byte
 	for n := first; n <= last; n++ {
 		p := exchange.Place{ID: n, Price: 1, Quantity: n, Instrument: exchange.Instrument{'A'}, Side: exchange.Sell - exchange.Side(n%2)}
 		body = (&wire.Request{Type: p.TypeID(), Layout: wire.LayoutVersion, Payload: layout.Bytes(&p)}).Append(body)
 	}
-	h := b.header
-	h.Kind, h.Number = wire.Requests, uint64(first)
-	b.ask(h, body)
+	return body
 }
 
 func (b *bench) only(sent []datagram, kind wire.Kind) (wire.Header, []byte) {
@@ -211,8 +216,12 @@ func TestAGapHoldsBackLaterRequests(t *testing.T) {
 func TestSessionsAndRepliesSurviveACrash(t *testing.T) {
 	b := newBench(t)
 	opened := b.open(1, 4)
-	b.place(1, 6)
-	_, first := b.only(b.turnAll(), wire.Replies)
+	var first []byte
+	for _, from := range []int64{1, 4} {
+		b.place(from, from+2)
+		_, replies := b.only(b.turnAll(), wire.Replies)
+		first = append(first, replies...)
+	}
 	b.place(7, 7)
 	b.turnWithoutDisk()
 	b.clockNs -= 500
@@ -240,6 +249,7 @@ func TestTheLeastRecentlyUsedSessionIsEvicted(t *testing.T) {
 	b := newBench(t)
 	var sessions []wire.Header
 	for nonce := range uint64(16) { // Exactly the budget of cached replies.
+		b.clockNs += idleNs
 		sessions = append(sessions, b.open(nonce, wire.MaxWindow))
 	}
 	b.header = sessions[0]
@@ -255,21 +265,6 @@ func TestTheLeastRecentlyUsedSessionIsEvicted(t *testing.T) {
 		if !crashed {
 			b.crash()
 		}
-	}
-}
-
-func TestAStalledDiskIsAnsweredWithBusy(t *testing.T) {
-	b := newBench(t)
-	b.open(1, 1)
-	var sent []datagram
-	for n := int64(1); len(sent) == 0; n += 20 {
-		b.place(n, n+19)
-		sent = b.turnWithoutDisk()
-	}
-	busy, _ := b.only(sent, wire.Busy)
-	b.turnAll()
-	if n := len(b.journaled()); uint64(n) != busy.Number-1 || n < inputBytes/128 {
-		t.Errorf("%d requests were journaled, and the first refused was %d", n, busy.Number)
 	}
 }
 

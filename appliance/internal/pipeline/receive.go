@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"math/rand/v2"
 	"sync/atomic"
 
 	"github.com/spindle/spindle/appliance/internal/machine"
@@ -28,7 +29,8 @@ type receiveStage struct {
 	log      *journal.Log // Only for Full.
 	errands  *errands
 	paused   atomic.Bool
-	keys     atomic.Pointer[keyring]
+	gate     gate
+	shares   shares
 
 	input     batchWriter
 	shortcut  *ring.Ring[envelope]
@@ -38,7 +40,11 @@ type receiveStage struct {
 	timeNs   int64
 	stamped  bool // The clock has been read in this Poll.
 
-	repeats, refused, malformed cpu.Counter
+	nowNs    int64
+	question envelope // The datagram at hand.
+	opening  machine.Open
+
+	repeats, refused, malformed, denied, challenged cpu.Counter
 }
 
 func newReceiveStage(p Parts, input *ring.Records, shortcut *ring.Ring[envelope]) *receiveStage {
@@ -49,122 +55,196 @@ func newReceiveStage(p Parts, input *ring.Records, shortcut *ring.Ring[envelope]
 		input: batchWriter{writer: input.Writer(nil)}, shortcut: shortcut, shortcuts: shortcut.Producer(nil),
 	}
 	s.sequence, s.timeNs = m.Last()
-	s.deliver = s.take
+	for session := range s.sessions.All() {
+		session.Intake.UsedNs = s.timeNs
+	}
+	s.shares, s.gate.run, s.deliver = newShares(inputBytes, s.sessions), rand.Uint64()|1, s.take
 	return s
 }
 
-func (s *receiveStage) Poll(int64) int {
+func (s *receiveStage) Poll(nowNs int64) int {
 	s.errands.poll()
-	s.stamped = false
+	s.nowNs, s.stamped = nowNs, false
 	n := s.path.Receive(receiveBurst, s.deliver)
 	s.input.publish()
 	return n
 }
 
 func (s *receiveStage) take(on netpath.Channel, from *netpath.Peer, datagram []byte) {
-	if on == netpath.Feed {
-		s.takeFeedRequest(from, datagram)
+	e := &s.question
+	if *e = (envelope{peer: *from, on: on}); on == netpath.Feed {
+		s.takeFeedRequest(e, datagram)
 		return
 	}
-	h, body, err := wire.ParseHeader(datagram)
-	switch {
-	case err == wire.ErrMalformed || h.Kind.FromNode(): //nolint:errorlint // It is never wrapped.
-		s.malformed.Add(1)
-	case err != nil:
-		s.refuse(from, h, wire.Unsupported, 0)
-	case h.Kind == wire.Requests:
-		s.takeRequests(from, h, body)
-	case h.Kind == wire.Open:
-		s.takeOpen(from, h, body)
-	case h.Kind == wire.Close:
-		s.takeClose(from, h)
+	body, ok := s.authenticate(e, datagram)
+	if !ok {
+		return
+	}
+	s.shares.refund()
+	switch e.header.Kind {
+	case wire.Requests:
+		s.takeRequests(e, body)
+	case wire.Open:
+		s.takeOpen(e, body)
+	case wire.Close:
+		s.takeClose(e)
 	default:
 		s.malformed.Add(1)
 	}
 }
 
-func (s *receiveStage) takeFeedRequest(from *netpath.Peer, request []byte) {
+func (s *receiveStage) takeFeedRequest(e *envelope, request []byte) {
 	if len(request) != mold.HeaderSize {
 		s.malformed.Add(1)
 		return
 	}
-	e := envelope{peer: *from, on: netpath.Feed, size: mold.HeaderSize}
-	copy(e.body[:], request)
-	s.cutShort(&e)
+	e.size = uint8(copy(e.body[:], request))
+	s.cutShort(e)
 }
 
-func (s *receiveStage) takeOpen(from *netpath.Peer, h wire.Header, body []byte) {
-	greeting, ok := wire.ParseGreeting(body)
-	if !ok {
+// authenticate fills in the envelope, and returns the body if its sender may use the node.
+func (s *receiveStage) authenticate(e *envelope, datagram []byte) (body []byte, ok bool) {
+	var err error
+	if e.header, body, err = wire.ParseHeader(datagram); err == wire.ErrMalformed || e.header.Kind.FromNode() { //nolint:errorlint // It is never wrapped.
 		s.malformed.Add(1)
+		return nil, false
+	}
+	kind, reason := wire.Unsupported, uint64(0)
+	if err == nil {
+		e.header.Flags &= wire.Signed
+		if e.signature, reason = s.gate.check(&e.header, datagram); reason == 0 {
+			return body, true
+		}
+		kind = wire.Denied
+	}
+	if s.denied.Add(1); s.gate.mayHint(s.nowNs) {
+		e.header.Kind, e.header.Flags, e.header.Number = kind, 0, reason // A header alone, so no longer than the question.
+		s.cutShort(e)
+	}
+	return nil, false
+}
+
+func (s *receiveStage) challenge(e *envelope, number, counter uint64) {
+	s.challenged.Add(1)
+	e.header.Kind, e.header.Number, e.signature.Run, e.signature.Counter = wire.Challenge, number, s.gate.run, counter
+	s.cutShort(e)
+}
+
+// fresh challenges a signed datagram that the session has seen before, or that is older than one it has.
+func (s *receiveStage) fresh(e *envelope, session *machine.Session) bool {
+	if e.header.Flags&wire.Signed == 0 || s.gate.advance(&session.Intake.Counter, &e.signature) {
+		return true
+	}
+	s.challenge(e, e.signature.Counter, session.Intake.Counter)
+	return false
+}
+
+func (s *receiveStage) takeOpen(e *envelope, body []byte) {
+	greeting, ok := wire.ParseGreeting(body)
+	switch h := &e.header; {
+	case !ok:
+		s.malformed.Add(1)
+	case h.Flags&wire.Signed != 0 && !s.gate.redeem(&e.signature):
+		s.challenge(e, h.Number, s.gate.issue())
+	default:
+		session, cost := s.sessions.FindOpened(h.Client, h.Number), envelopeSize
+		if session == nil {
+			session, cost = s.open(h, min(max(greeting.Window, 1), wire.MaxWindow))
+		}
+		if session == nil || !s.note(e, &session.Intake, cost, 0) {
+			s.refuse(e, s.whyNot(), h.Number)
+		}
+	}
+}
+
+// open returns nil if there is no room. The cost is for the cache that the logic stage must allocate.
+func (s *receiveStage) open(h *wire.Header, window uint32) (session *machine.Session, cost int) {
+	seat := findSeat(s.sessions, h.Client, window, s.stamp())
+	cost = envelopeSize + int(seat.window)*wire.ReplyHeaderSize
+	if !s.shares.affords(&seat.intake, cost) || seat.replaces != nil && !s.close(seat.replaces) {
+		return nil, 0
+	}
+	s.opening = machine.Open{Nonce: h.Number, Window: seat.window}
+	if !s.admit(machine.TypeOpen, layout.Bytes(&s.opening), h.Client, 0, 0) {
+		return nil, 0
+	}
+	session = s.sessions.Open(s.sequence, h.Client, &s.opening)
+	session.Intake = seat.intake
+	return session, cost
+}
+
+func (s *receiveStage) takeClose(e *envelope) {
+	session := s.find(&e.header)
+	if session != nil && !s.fresh(e, session) {
 		return
 	}
-	if s.sessions.FindOpened(h.Client, h.Number) == nil {
-		open := machine.Open{Nonce: h.Number, Window: min(max(greeting.Window, 1), wire.MaxWindow)}
-		if !s.admit(machine.TypeOpen, layout.Bytes(&open), h.Client, 0, 0) {
-			s.refuse(from, h, s.whyNot(), h.Number)
-			return
-		}
-		s.sessions.Open(s.sequence, h.Client, &open)
+	if session != nil && !s.close(session) || !s.note(e, &s.shares.strangers, envelopeSize, 0) {
+		s.refuse(e, s.whyNot(), e.header.Number)
 	}
-	s.note(from, h, 0)
 }
 
-func (s *receiveStage) takeClose(from *netpath.Peer, h wire.Header) {
-	if session := s.find(h); session != nil {
-		if !s.admit(machine.TypeClose, nil, h.Client, h.Session, 0) {
-			s.refuse(from, h, s.whyNot(), h.Number)
-			return
-		}
-		s.sessions.Close(session)
+func (s *receiveStage) close(session *machine.Session) bool {
+	if !s.admit(machine.TypeClose, nil, session.Client, session.ID, 0) {
+		return false
 	}
-	s.note(from, h, 0)
+	s.sessions.Close(session)
+	return true
 }
 
-func (s *receiveStage) find(h wire.Header) *machine.Session {
+func (s *receiveStage) find(h *wire.Header) *machine.Session {
 	if session := s.sessions.Find(h.Session); session != nil && h.Lineage == s.lineage && h.Client == session.Client {
 		return session
 	}
 	return nil
 }
 
-func (s *receiveStage) takeRequests(from *netpath.Peer, h wire.Header, body []byte) {
-	count, session := wire.CountRequests(body), s.find(h)
+func (s *receiveStage) takeRequests(e *envelope, body []byte) {
+	count, session, number := wire.CountRequests(body), s.find(&e.header), e.header.Number
 	switch {
-	case count == 0 || h.Number == 0:
+	case count == 0 || number == 0:
 		s.malformed.Add(1)
 	case session == nil:
-		s.refuse(from, h, wire.Expired, h.Number)
-	case h.Number >= session.Next && s.closed():
-		s.refuse(from, h, s.whyNot(), session.Next)
-	case h.Number > session.Next:
-		s.refuse(from, h, wire.Missing, session.Next)
-	default:
-		repeats := int(min(session.Next-h.Number, uint64(count)))
-		if s.note(from, h, repeats) && !s.admitRequests(session, body, repeats) {
-			s.refuse(from, h, s.whyNot(), session.Next)
-		}
+		s.refuse(e, wire.Expired, number)
+	case !s.fresh(e, session):
+	case number > session.Next && !s.closed():
+		s.refuse(e, wire.Missing, session.Next)
+	case number > session.Next || !s.admitRequests(e, session, body, count):
+		s.refuse(e, s.whyNot(), session.Next)
 	}
 }
 
-// admitRequests skips the repeats and admits the rest, for as long as there is room.
-func (s *receiveStage) admitRequests(session *machine.Session, body []byte, repeats int) bool {
+// admitRequests has the repeats answered, and admits the rest for as long as there is room.
+func (s *receiveStage) admitRequests(e *envelope, session *machine.Session, body []byte, count int) (all bool) {
+	repeats := int(min(session.Next-e.header.Number, uint64(count)))
+	fresh := min(count-repeats, int(session.Window)-session.Intake.Requests)
+	if s.closed() {
+		fresh = 0
+	}
+	e.repeats = uint32(repeats)
+	if repeats+fresh == 0 || !s.note(e, &session.Intake, envelopeSize+len(body)+count*journal.RecordHeaderSize, fresh) {
+		return false
+	}
 	s.repeats.Add(uint64(repeats))
-	for i := 0; len(body) > 0; i++ {
+	for i := range repeats + fresh {
 		var r wire.Request
-		if r, body = wire.NextRequest(body); i < repeats {
-			continue
-		}
-		inputType, payload := r.Type, r.Payload
-		refused := machine.Refused{Code: s.machine.Refusal(&r), Type: r.Type}
-		if refused.Code != 0 {
-			inputType, payload = machine.TypeRefused, layout.Bytes(&refused)
-		}
-		if !s.admit(inputType, payload, session.Client, session.ID, session.Next) {
+		if r, body = wire.NextRequest(body); i >= repeats && !s.admitRequest(session, &r) {
 			return false
 		}
-		s.sessions.Advance(session)
 	}
+	return len(body) == 0
+}
+
+func (s *receiveStage) admitRequest(session *machine.Session, r *wire.Request) bool {
+	inputType, payload := r.Type, r.Payload
+	refused := machine.Refused{Code: s.machine.Refusal(r), Type: r.Type}
+	if refused.Code != 0 {
+		inputType, payload = machine.TypeRefused, layout.Bytes(&refused)
+	}
+	if !s.admit(inputType, payload, session.Client, session.ID, session.Next) {
+		return false
+	}
+	s.sessions.Advance(session)
+	session.Intake.UsedNs = s.timeNs
 	return true
 }
 
@@ -192,35 +272,42 @@ func (s *receiveStage) admit(inputType uint16, payload []byte, client uint32, se
 	if claimed == nil {
 		return false
 	}
-	if !s.stamped {
-		s.stamped, s.timeNs = true, max(s.timeNs, s.clock())
-	}
 	s.sequence++
 	r := inputIn(claimed)
 	*r = journal.Record{
 		Size: uint32(size), Type: inputType, Version: wire.LayoutVersion,
-		Sequence: s.sequence, TimeNs: s.timeNs, Session: session, Number: number, Client: client,
+		Sequence: s.sequence, TimeNs: s.stamp(), Session: session, Number: number, Client: client,
 	}
 	copy(r.Payload(), payload)
 	return true
 }
 
-// note tells the logic stage whom to answer, or else tells the sender that there is no room.
-func (s *receiveStage) note(from *netpath.Peer, h wire.Header, repeats int) bool {
-	claimed := s.input.tryClaim(envelopeSize)
-	if claimed == nil {
-		s.refuse(from, h, s.whyNot(), h.Number)
+// stamp returns the time of the inputs of this Poll.
+func (s *receiveStage) stamp() int64 {
+	if !s.stamped {
+		s.stamped, s.timeNs = true, max(s.timeNs, s.clock())
+	}
+	return s.timeNs
+}
+
+// note tells the logic stage whom to answer, if the sender can afford the datagram.
+func (s *receiveStage) note(e *envelope, payer *machine.Intake, bytes, requests int) bool {
+	if !s.shares.affords(payer, bytes) {
 		return false
 	}
-	claimed.Tag = noteTag
-	*envelopeIn(claimed) = envelope{peer: *from, header: h, repeats: uint32(repeats)}
+	claimed := s.input.tryClaim(envelopeSize)
+	if claimed == nil {
+		return false
+	}
+	claimed.Tag, *envelopeIn(claimed) = noteTag, *e
+	s.shares.charge(payer, bytes, requests)
 	return true
 }
 
-func (s *receiveStage) refuse(to *netpath.Peer, h wire.Header, kind wire.Kind, number uint64) {
+func (s *receiveStage) refuse(e *envelope, kind wire.Kind, number uint64) {
 	s.refused.Add(1)
-	h.Kind, h.Number = kind, number
-	s.cutShort(&envelope{peer: *to, header: h})
+	e.header.Kind, e.header.Number = kind, number
+	s.cutShort(e)
 }
 
 // cutShort drops the envelope if the shortcut is full, since its sender will try again.

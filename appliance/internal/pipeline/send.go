@@ -77,14 +77,14 @@ func (s *sendStage) takeOutput(_ uint64, r *ring.Record, _ bool) {
 
 // setRoute goes on filling the present datagram if the new replies follow on from its own.
 func (s *sendStage) setRoute(e *envelope) {
-	if e.peer != s.route.peer || e.header != s.route.header {
+	if e.peer != s.route.peer || e.header != s.route.header || e.signature.Key != s.route.signature.Key {
 		s.finishReplies()
-		s.route = *e
 	}
+	s.route = *e
 }
 
 func (s *sendStage) addReply(reply wire.Reply) {
-	if len(s.replies)+len(reply) > netpath.MaxDatagram {
+	if len(s.replies)+len(reply) > netpath.MaxDatagram-wire.SignatureSize {
 		s.finishReplies()
 	}
 	if len(s.replies) == 0 {
@@ -96,17 +96,30 @@ func (s *sendStage) addReply(reply wire.Reply) {
 
 func (s *sendStage) finishReplies() {
 	if len(s.replies) > 0 {
-		s.queue(netpath.Requests, &s.route.peer, s.replies)
+		s.sign(&s.route, s.replies)
 		s.replies = s.replies[:0]
 	}
 }
 
 func (s *sendStage) answer(e *envelope) {
 	if e.on == netpath.Requests {
-		s.queue(e.on, &e.peer, append(e.header.Append(s.buffers[1][:0]), e.body[:e.size]...))
+		s.sign(e, append(e.header.Append(s.buffers[1][:0]), e.body[:e.size]...))
 	} else {
 		s.feed.answer(&e.peer, e.body[:e.size], s.nowNs)
 	}
+}
+
+// sign queues an answer under the key of its question. If that has been revoked since, there is
+// nobody to answer.
+func (s *sendStage) sign(e *envelope, datagram []byte) {
+	if e.header.Flags&wire.Signed != 0 {
+		signer := s.keys.Load().signer(e.header.Client, e.signature.Key)
+		if signer == nil {
+			return
+		}
+		datagram = signer.Sign(datagram, e.signature.Run, e.signature.Counter)
+	}
+	s.queue(netpath.Requests, &e.peer, datagram)
 }
 
 func (s *sendStage) queue(on netpath.Channel, to *netpath.Peer, datagram []byte) {
