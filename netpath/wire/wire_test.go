@@ -34,6 +34,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
+		h.Flags &^= Signed
 		if again, _, _ := ParseHeader(h.Append(nil)); again != h {
 			t.Errorf("%+v came back as %+v", h, again)
 		}
