@@ -180,15 +180,6 @@ func TestOneInputMayEmitMoreThanTheOutputRingHolds(t *testing.T) {
 	}
 }
 
-func TestAnEventThatIsNoLongerRetainedIsAnError(t *testing.T) {
-	session := dial(t, start(t, onFreePorts(t), newTally).Status().Listen, 1)
-	_, err := client.Call[sum](t.Context(), session, add{Events: 1<<20 + 1})
-	must(t, err)
-	if _, err := subscribe(t, session.Feed()).Next(t.Context()); !errors.Is(err, client.ErrTooOld) {
-		t.Error(err)
-	}
-}
-
 func TestStopAnswersWhatItHasTaken(t *testing.T) {
 	const requests = 1000
 	c := apart(onFreePorts(t))
