@@ -14,7 +14,9 @@ import (
 const maxAnswerBytes = 1 << 20
 
 // Remote is a node, reached through its admin port.
-type Remote netip.AddrPort
+type Remote struct {
+	Admin netip.AddrPort
+}
 
 // Status is [Node.Status].
 func (r Remote) Status(ctx context.Context) (Status, error) {
@@ -22,7 +24,7 @@ func (r Remote) Status(ctx context.Context) (Status, error) {
 	defer cancel()
 	s, err := ask[Status](ctx, r, http.MethodGet, "/status")
 	if err == nil && s.Role == "" {
-		err = fmt.Errorf("%v answers, but not with a node's status: give the admin port with --admin", netip.AddrPort(r))
+		err = fmt.Errorf("%v answers, but not with a node's status: give the admin port with --admin", r.Admin)
 	}
 	return s, err
 }
@@ -43,7 +45,7 @@ func (r Remote) Resume(ctx context.Context) (Status, error) {
 }
 
 func ask[Result Status | Snapshot](ctx context.Context, r Remote, method, path string) (result Result, err error) {
-	admin := netip.AddrPort(r)
+	admin := r.Admin
 	request, err := http.NewRequestWithContext(ctx, method, "http://"+admin.String()+path, nil)
 	if err != nil {
 		return result, err

@@ -206,7 +206,7 @@ func TestNothingIsTrimmedBehindASnapshotThatDoesNotRestore(t *testing.T) {
 func TestPauseRefusesWithItsReasonUntilResume(t *testing.T) {
 	n := newTallyNode(t, newTally, nil)
 	n.add(10)
-	remote := appliance.Remote(n.Status().Admin)
+	remote := appliance.Remote{Admin: n.Status().Admin}
 	paused, err := remote.Pause(t.Context())
 	must(t, err)
 	options := client.Options{Addrs: []netip.AddrPort{n.config.Listen}, Refused: func(reason string) {

@@ -38,6 +38,7 @@ type commands struct {
 	Backup   backupCommand   `cmd:"" help:"Copy a running node's journal and snapshots to an archive."`
 	Restore  restoreCommand  `cmd:"" help:"Make a data directory from an archive."`
 	Journal  journalCommands `cmd:"" help:"Read a data directory or an archive, live or not."`
+	Keys     keysCommands    `cmd:"" help:"Make, rotate and revoke the keys of clients, nodes and operators."`
 	Image    struct {
 		Build imageBuildCommand `cmd:"" help:"Build a disk image that boots into this program."`
 		Run   imageRunCommand   `cmd:"" help:"Boot an image in QEMU, with its ports forwarded to loopback."`

@@ -12,7 +12,7 @@ type remoteFlag struct {
 	Admin address `default:"${admin}" placeholder:"ADDR" help:"The node's admin port (default: ${admin})."`
 }
 
-func (f remoteFlag) node() appliance.Remote { return appliance.Remote(f.Admin.AddrPort) }
+func (f remoteFlag) node() appliance.Remote { return appliance.Remote{Admin: f.Admin.AddrPort} }
 
 type pauseCommand struct {
 	remoteFlag

@@ -24,7 +24,7 @@ func awaitStatus(t *testing.T, node *child.Node, what string, holds func(applian
 	t.Helper()
 	testenv.Await(t, what, func() bool {
 		var err error
-		s, err = appliance.Remote(node.Admin).Status(t.Context())
+		s, err = (appliance.Remote{Admin: node.Admin}).Status(t.Context())
 		must(t, err)
 		return holds(s)
 	})

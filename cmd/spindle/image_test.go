@@ -77,7 +77,7 @@ func boot(t *testing.T, disk string) guest {
 	ctx, cancel := context.WithTimeout(running, 4*time.Minute)
 	defer cancel()
 	for poll := time.Tick(100 * time.Millisecond); ; <-poll {
-		if _, err := appliance.Remote(g.admin).Status(ctx); err == nil {
+		if _, err := (appliance.Remote{Admin: g.admin}).Status(ctx); err == nil {
 			return g
 		}
 		must(t, context.Cause(ctx))

@@ -92,7 +92,7 @@ func (d *demo) start(ctx context.Context) error {
 	if err := d.node.Start(); err != nil {
 		return err
 	}
-	status, err := appliance.Remote(d.node.Admin).Status(ctx)
+	status, err := (appliance.Remote{Admin: d.node.Admin}).Status(ctx)
 	if err == nil {
 		d.watcher.Started(status)
 	}
