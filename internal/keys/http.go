@@ -1,0 +1,83 @@
+package keys
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+)
+
+// AdminHeader must be on every request to the admin port but that for the status. A web page
+// cannot add it.
+const AdminHeader = "Spindle-Admin"
+
+type callerKey struct{}
+
+// Caller returns who made the request that a context came from, if it passed Guard.
+func Caller(ctx context.Context) (Peer, bool) {
+	p, ok := ctx.Value(callerKey{}).(Peer)
+	return p, ok
+}
+
+// Guard passes on an operator's requests, and those of a reader that forReaders allows. A request's
+// context ends when its key does.
+func (n *Node) Guard(next http.Handler, forReaders func(*http.Request) bool) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p, err := n.Identify(r.TLS)
+		if err == nil && p.Role != RoleOperator && (p.Role != RoleReader || !forReaders(r)) {
+			err = fmt.Errorf("%v may not do this: give an operator's key with --key", p.Identity)
+		}
+		if err != nil {
+			w.Header().Set("Connection", "close")
+			http.Error(w, err.Error(), http.StatusUnauthorized)
+			return
+		}
+		ctx, cancel := n.While(context.WithValue(r.Context(), callerKey{}, p), p)
+		defer cancel()
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
+}
+
+// Ask sends a request to an admin port, by TLS if the transport is configured for it, and follows
+// no redirect. Its error is a Refusal if keys are the cause.
+func Ask(ctx context.Context, transport *http.Transport, admin netip.AddrPort, method, path string, body []byte) (*http.Response, error) {
+	scheme := "http://"
+	if transport.TLSClientConfig != nil {
+		scheme = "https://"
+	}
+	request, err := http.NewRequestWithContext(ctx, method, scheme+admin.String()+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, Refusal{err}
+	}
+	request.Header.Set(AdminHeader, "1")
+	request.Header["Idempotency-Key"] = nil // Never sent: it allows a retry if an idle connection has just closed.
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return nil, explain(admin, err)
+	}
+	switch {
+	case response.StatusCode == http.StatusUnauthorized && response.TLS != nil:
+		text, _ := io.ReadAll(io.LimitReader(response.Body, 512)) // Any part of it will do.
+		err = refuse("the node at %v refuses: %s", admin, bytes.TrimSpace(text))
+	case response.StatusCode == http.StatusBadRequest && response.ProtoMinor == 0: // How net/http answers plain text on a TLS port.
+		err = refuse("the node at %v demands a key: give an operator's or a reader's with --key or in SPINDLE_ADMIN_KEY", admin)
+	default:
+		return response, nil
+	}
+	_ = response.Body.Close() // It was only read.
+	return nil, err
+}
+
+func explain(admin netip.AddrPort, err error) error {
+	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && string(plain.RecordHeader[:]) == "HTTP/" {
+		return refuse("the node at %v has no keys: leave out --key and unset SPINDLE_ADMIN_KEY, or start it with --keys", admin)
+	}
+	if refusal, ok := errors.AsType[Refusal](err); ok {
+		return refuse("the node at %v is not trusted: %w", admin, refusal)
+	}
+	return fmt.Errorf("no node answers at %v (%w): start one, or give its address with --admin", admin, err)
+}
