@@ -44,7 +44,8 @@ type loadCommand struct {
 	Window  int           `default:"${window}" help:"The most orders in flight."`
 	Trades  path          `placeholder:"FILE" help:"Write the orders' trades here, as read from the feed; - is standard output."`
 	Feed    address       `placeholder:"ADDR" help:"Read the feed here, if a port forward hides the one that the node names."`
-	Client  uint32        `default:"1" help:"The client that owns the orders."`
+	Key     path          `env:"SPINDLE_KEY" placeholder:"FILE" help:"Sign with this client's key."`
+	Client  *uint32       `placeholder:"ID" help:"The client that owns the orders (default: the key's, or else 1)."`
 	Timeout time.Duration `default:"30s" help:"Give up after this long without progress."`
 	jsonFlag
 }
@@ -59,10 +60,12 @@ func (c *loadCommand) Validate() error {
 		return fmt.Errorf("--window %d: use from 1 to %d", c.Window, client.MaxWindow)
 	case math.IsNaN(c.Rate) || c.Rate != 0 && c.Rate < minRate || c.Rate > maxRate:
 		return fmt.Errorf("--rate %v: use from %v to %d, or leave it out for no limit", c.Rate, minRate, maxRate)
-	case c.Client == 0:
+	case c.Client != nil && *c.Client == 0:
 		return errors.New("--client 0: ids start at 1")
 	case c.Timeout <= 0:
 		return fmt.Errorf("--timeout %v: give a positive time, such as 30s", c.Timeout)
+	case sameFile(c.Key, c.Trades):
+		return errors.New("--trades would overwrite the key: name another")
 	case sameFile(c.Orders, c.Trades):
 		return errors.New("--trades would overwrite the order file: name another")
 	}
@@ -76,12 +79,15 @@ func sameFile(a, b path) bool {
 }
 
 func (c *loadCommand) Run(env *environment) error {
+	options, err := c.options()
+	if err != nil {
+		return err
+	}
 	flow, err := c.flow()
 	if err != nil {
 		return err
 	}
 	shown := newProgress(flow.Count, time.Second)
-	options := c.options()
 	options.Progress = shown.show
 	options.Session.Refused = func(reason string) { fmt.Fprintf(os.Stderr, "The node is refusing orders: %s.\n", reason) }
 	options.Waiting = func(what string) { fmt.Fprintf(os.Stderr, "Waiting up to %v for %s.\n", c.Timeout, what) }
@@ -111,12 +117,24 @@ func (c *loadCommand) Run(env *environment) error {
 	return report(c.jsonFlag, result, describeLoad)
 }
 
-func (c *loadCommand) options() load.Options {
-	o := load.Options{Session: client.Options{Client: c.Client, Window: c.Window, Timeout: c.Timeout}, Rate: c.Rate, Feed: c.Feed.AddrPort}
+func (c *loadCommand) options() (o load.Options, err error) {
+	o = load.Options{Session: client.Options{Window: c.Window, Timeout: c.Timeout}, Rate: c.Rate, Feed: c.Feed.AddrPort}
 	for _, to := range c.To {
 		o.Session.Addrs = append(o.Session.Addrs, to.AddrPort)
 	}
-	return o
+	if c.Client != nil {
+		o.Session.Client = *c.Client
+	}
+	if c.Key == "" {
+		return o, nil
+	}
+	if o.Session.Key, err = client.LoadKey(string(c.Key)); err != nil {
+		return o, fmt.Errorf("--key: %w", err)
+	}
+	if owner := o.Session.Key.Client; c.Client != nil && *c.Client != owner {
+		return o, fmt.Errorf("--client %d: the key in %s is client %d's, so leave --client out", *c.Client, c.Key, owner)
+	}
+	return o, nil
 }
 
 // tradesFile keeps what a file held until there is something to replace it with, so that a load
@@ -148,6 +166,9 @@ func (f *tradesFile) Write(b []byte) (int, error) {
 func describeLoad(w io.Writer, r load.Result) {
 	fmt.Fprintf(w, "acknowledged\t%s of %s orders (%s rejected, %s trades)\n",
 		number(r.Acknowledged), number(r.Sent), number(r.Rejected), number(r.Trades))
+	if r.AtRisk > 0 {
+		fmt.Fprintf(w, "at risk\t%s orders were acknowledged while only one node had them\n", number(r.AtRisk))
+	}
 	describeSpeed(w, r)
 }
 

@@ -30,7 +30,7 @@ const (
 
 // Options describe a load.
 type Options struct {
-	Session client.Options // Its Window must be set.
+	Session client.Options
 	// Rate is in orders a second, or 0 for as fast as the window allows.
 	Rate float64
 	// Trades, unless nil, gets the trades of the orders as CSV, read from the feed.
@@ -48,7 +48,9 @@ type Result struct {
 	Sent         int     `json:"sent"`
 	Acknowledged int     `json:"acknowledged"`
 	Rejected     int     `json:"rejected"`
-	Trades       int     `json:"trades"` // In which these orders were the taker.
+	Trades       int     `json:"trades"`               // In which these orders were the taker.
+	AtRisk       int     `json:"acknowledged_at_risk"` // While only one node had them.
+	Window       int     `json:"window"`               // What the node granted.
 	Seconds      float64 `json:"seconds"`
 	PerSecond    float64 `json:"per_second"`
 	// Latency runs from when an order was due, if there is a rate, and else from when it was sent.
@@ -61,11 +63,13 @@ type Result struct {
 // sending, but still waits a little for the orders in flight. After an error the Result says how
 // far it came.
 func Run(ctx context.Context, source orders.Source, o Options) (Result, error) {
-	d := &driver{Options: o, source: source, dueNs: make([]int64, o.Session.Window), latency: hdrhistogram.New(1, int64(time.Hour), 3)}
+	d := &driver{Options: o, source: source, latency: hdrhistogram.New(1, int64(time.Hour), 3)}
 	if err := d.connect(ctx); err != nil {
 		return Result{}, err
 	}
 	defer d.session.Close()
+	d.dueNs = make([]int64, d.session.Window())
+	d.result.Window = len(d.dueNs)
 	err := d.run(ctx)
 	if d.trades != nil {
 		err = cmp.Or(err, d.trades.close())
@@ -98,7 +102,11 @@ func (d *driver) connect(ctx context.Context) (err error) {
 	feed := d.session.Feed()
 	feed.Addr = cmp.Or(d.Feed, feed.Addr)
 	defer d.waitFor(fmt.Sprintf("the feed at %v", feed.Addr))()
-	if d.trades, err = followTrades(ctx, feed, d.Session.Client, d.Trades); err != nil {
+	owner := d.Session.Client
+	if d.Session.Key != nil {
+		owner = d.Session.Key.Client
+	}
+	if d.trades, err = followTrades(ctx, feed, owner, d.Trades); err != nil {
 		return errors.Join(err, d.session.Close())
 	}
 	return nil
@@ -152,28 +160,27 @@ func (d *driver) turn() (wait time.Duration, done bool, err error) {
 	case answered:
 		return 0, true, d.ended
 	}
-	wait, err = d.sendDue()
-	return min(wait, longestWait), false, err
+	return min(d.sendDue(), longestWait), false, nil
 }
 
 // sendDue fills the window with the orders that are due, and returns how long until the next.
-func (d *driver) sendDue() (time.Duration, error) {
+func (d *driver) sendDue() time.Duration {
 	nowNs := int64(time.Since(d.start))
-	for d.ended == nil && d.session.InFlight() < len(d.dueNs) {
+	for d.ended == nil && d.result.Sent-d.result.Acknowledged < len(d.dueNs) {
 		dueNs := nowNs
 		if d.Rate > 0 {
 			if dueNs = int64(float64(d.result.Sent) / d.Rate * 1e9); dueNs > nowNs {
-				return time.Duration(dueNs - nowNs), nil
+				return time.Duration(dueNs - nowNs)
 			}
 		}
-		if err := Send(d.session, &d.next); err != nil {
-			return 0, err
+		if d.ended = Send(d.session, &d.next); d.ended != nil {
+			return 0 // Poll says what that means for the orders in flight.
 		}
 		d.result.Sent++
 		d.dueNs[d.result.Sent%len(d.dueNs)] = dueNs
 		d.next, d.ended = d.source.Next()
 	}
-	return longestWait, nil
+	return longestWait
 }
 
 // Send queues an order's request.
@@ -194,6 +201,9 @@ func (d *driver) acknowledge(r *client.Reply) {
 	d.result.Trades += r.Events
 	if r.Rejected() {
 		d.result.Rejected++
+	}
+	if r.AtRisk {
+		d.result.AtRisk++
 	}
 	tookNs := int64(time.Since(d.start)) - d.dueNs[r.Number%uint64(len(d.dueNs))]
 	_ = d.latency.RecordValue(min(tookNs, int64(time.Hour))) // It fails only out of range.

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/spindle/spindle/internal/layout"
+	"github.com/spindle/spindle/internal/session"
 	"github.com/spindle/spindle/netpath/wire"
 )
 
@@ -46,6 +47,17 @@ func Decode[M Message](p Payload) (M, error) {
 	return message, nil
 }
 
+// encode returns the bytes of a request, in place.
+func encode[M Message](request *M) (Payload, error) {
+	l, err := layoutOf[M]()
+	if err != nil {
+		return Payload{}, notSent(err)
+	}
+	bytes := layout.Bytes(request)
+	l.ZeroPadding(bytes)
+	return Payload{(*request).TypeID(), bytes}, nil
+}
+
 // Reply is the answer to one request. The request is durable and was applied once.
 type Reply struct {
 	// Number is what Send returned for the request.
@@ -53,26 +65,35 @@ type Reply struct {
 	// FirstEvent and Events give the range of events on the feed that the request caused.
 	FirstEvent uint64
 	Events     int
-	// Payload is the service's reply, unless the request was rejected.
+	// AtRisk says that only one node had the request when it answered.
+	AtRisk bool
+	// Payload is the service's reply, unless Err returns an error.
 	Payload
 }
 
-// Rejected reports whether the request was refused. Unlike Err it does not allocate.
-func (r *Reply) Rejected() bool { return r.Type == wire.Rejected }
+// set copies a reply into r's own buffer.
+func (r *Reply) set(from session.Reply) {
+	first, events := from.Events()
+	*r = Reply{from.Number, first, int(events), from.AtRisk, Payload{from.Type(), append(r.Bytes[:0], from.Payload()...)}}
+}
 
-// Err returns a *RejectedError if the request was refused, and otherwise nil.
+// Rejected reports whether the request was refused. Unlike Err it does not allocate.
+func (r *Reply) Rejected() bool { return r.Type == wire.Rejected && !r.forgotten() }
+
+func (r *Reply) forgotten() bool {
+	code, _ := wire.ParseRejection(r.Bytes)
+	return r.Type == wire.Rejected && code == wire.CodeForgotten
+}
+
+// Err returns a *RejectedError if the request was refused, ErrForgotten if its result is lost, and
+// otherwise nil.
 func (r *Reply) Err() error {
-	if !r.Rejected() {
+	switch {
+	case r.Type != wire.Rejected:
 		return nil
+	case r.forgotten():
+		return ErrForgotten
 	}
 	code, reason := wire.ParseRejection(r.Bytes)
 	return &RejectedError{code, string(reason)}
 }
-
-// RejectedError is a request's definite refusal.
-type RejectedError struct {
-	Code   uint16 // The service's own, or from 0xFF00 up the node's.
-	Reason string
-}
-
-func (e *RejectedError) Error() string { return "rejected: " + e.Reason }
