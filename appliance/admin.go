@@ -2,9 +2,12 @@ package appliance
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/netip"
@@ -13,6 +16,7 @@ import (
 
 	"golang.org/x/net/netutil"
 
+	"github.com/spindle/spindle/internal/keys"
 	"github.com/spindle/spindle/journal/archive"
 )
 
@@ -21,10 +25,15 @@ const (
 	adminConnections = 64
 	adminTimeout     = 5 * time.Second
 	adminHeaderBytes = 8 << 10
+	adminBodyBytes   = 2 * keys.MaxListSize
+	adminBodyTimeout = 30 * time.Second
 )
 
-// adminHeader must be on every request but that for the status. A web page cannot add it.
-const adminHeader = "Spindle-Admin"
+// What travels as JSON on the admin port.
+type (
+	adminQuestion interface{ accessList }
+	adminResult   interface{ Status | Snapshot | KeySummary }
+)
 
 // adminServer answers HTTP on the housekeeping CPUs.
 type adminServer struct {
@@ -36,10 +45,13 @@ type adminServer struct {
 	closed bool
 }
 
-func listenAdmin(addr netip.AddrPort) (*adminServer, error) {
+func listenAdmin(addr netip.AddrPort, own *keys.Node) (*adminServer, error) {
 	listener, err := net.Listen("tcp", addr.String())
 	if err != nil {
 		return nil, fmt.Errorf("admin port: %w: stop what uses it, or give another address with --admin", err)
+	}
+	if listener = netutil.LimitListener(listener, adminConnections); own != nil {
+		listener = tls.NewListener(listener, own.AdminTLS())
 	}
 	return &adminServer{listener: listener}, nil
 }
@@ -61,12 +73,43 @@ func (n *Node) adminRoutes() http.Handler {
 		n.Resume()
 		return n.Status(), nil
 	}))
+	routes.Handle("POST /keys", answerTo(n.takeAccessList))
 	routes.Handle("/backup/", archive.NewHandler(n.source(), n.keeper.BackedUp))
 	return routes
 }
 
+// onlyLooks is true of the requests that a reader may make.
+func onlyLooks(r *http.Request) bool { return r.Method == http.MethodGet && r.URL.Path == "/status" }
+
+// guarded demands a key if the node has keys, and logs what each operator asks for.
+func (n *Node) guarded(routes http.Handler) http.Handler {
+	if n.keys == nil {
+		return routes
+	}
+	return n.keys.Guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !onlyLooks(r) && r.URL.Path != "/backup/durable" { // A following backup sends that twice a second.
+			caller, _ := keys.Caller(r.Context())
+			n.config.Log.Info("admin request", "operator", caller.Name, "key", caller.Number, "from", r.RemoteAddr, "path", r.URL.Path)
+		}
+		routes.ServeHTTP(w, r)
+	}), onlyLooks)
+}
+
+// answerTo is answer for a request with a body.
+func answerTo[Question adminQuestion, Result adminResult](do func(context.Context, Question) (Result, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(adminBodyTimeout)) // It fails only if the caller has gone.
+		var question Question
+		if json.NewDecoder(http.MaxBytesReader(w, r.Body, adminBodyBytes)).Decode(&question) != nil {
+			http.Error(w, fmt.Sprintf("send JSON of at most %d bytes", adminBodyBytes), http.StatusBadRequest)
+			return
+		}
+		answer(func(ctx context.Context) (Result, error) { return do(ctx, question) })(w, r)
+	}
+}
+
 // answer serves a result as JSON, however long it takes, or an error as text.
-func answer[Result Status | Snapshot](do func(context.Context) (Result, error)) http.HandlerFunc {
+func answer[Result adminResult](do func(context.Context) (Result, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
 		_ = control.SetReadDeadline(time.Time{}) // These fail only if the caller has gone, as does the answer.
@@ -85,6 +128,7 @@ func (a *adminServer) serve(routes http.Handler) {
 	ctx, cancel := context.WithCancel(context.Background())
 	a.cancel, a.server = cancel, &http.Server{
 		ReadTimeout: adminTimeout, WriteTimeout: adminTimeout, MaxHeaderBytes: adminHeaderBytes,
+		ErrorLog:    log.New(io.Discard, "", 0), // Or any stranger could fill the log with failed handshakes.
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			a.mu.RLock()
@@ -93,20 +137,20 @@ func (a *adminServer) serve(routes http.Handler) {
 			case a.closed:
 				http.Error(w, "the node is stopping", http.StatusServiceUnavailable)
 			case r.URL.Path != "/status" && !fromATool(r):
-				http.Error(w, "use the node's IP address, and send the header "+adminHeader+": 1", http.StatusForbidden)
+				http.Error(w, "use the node's IP address, and send the header "+keys.AdminHeader+": 1", http.StatusForbidden)
 			default:
 				routes.ServeHTTP(w, r)
 			}
 		}),
 	}
-	go func() { _ = a.server.Serve(netutil.LimitListener(a.listener, adminConnections)) }() // It ends at close.
+	go func() { _ = a.server.Serve(a.listener) }() // It ends at close.
 }
 
 // fromATool keeps out a web page that a browser on a trusted host has open. Another site's page
 // cannot send the header, and one whose name was made to resolve to the node shows that name.
 func fromATool(r *http.Request) bool {
 	_, err := netip.ParseAddrPort(r.Host)
-	return err == nil && r.Header.Get(adminHeader) != ""
+	return err == nil && r.Header.Get(keys.AdminHeader) != ""
 }
 
 // close returns once no request reads the node any more. It may be called twice.

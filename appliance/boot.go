@@ -30,6 +30,9 @@ func boot(ctx context.Context, newService func() service.Service, log *slog.Logg
 		return err
 	}
 	c.Data, c.Log = system.DataDir, log
+	if c.Keys != "" { // It names the file as it was on the machine that built the image.
+		c.Keys = system.KeyFile
+	}
 	if err := Run(ctx, c.on(address.Addr()), newService); err != nil {
 		return err
 	}

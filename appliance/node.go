@@ -13,6 +13,7 @@ import (
 	"github.com/spindle/spindle/appliance/internal/keeper"
 	"github.com/spindle/spindle/appliance/internal/pipeline"
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/internal/keys"
 	"github.com/spindle/spindle/journal/archive"
 	"github.com/spindle/spindle/netpath"
 )
@@ -24,6 +25,7 @@ const drainTimeout = 5 * time.Second
 type Node struct {
 	config     Config
 	newService func() service.Service
+	keys       *keys.Node // Nil without keys.
 	admin      *adminServer
 	path       netpath.Path
 	report     netpath.Report
@@ -45,22 +47,22 @@ func Start(ctx context.Context, c Config, newService func() service.Service) (*N
 	n := &Node{config: c.withDefaults(loopback), newService: newService}
 	n.alive, n.fail = context.WithCancelCause(context.Background())
 	steps := []func() error{
-		n.config.checkExposure, n.openPath, n.openAdmin, n.planThreads,
+		n.config.checkExposure, n.loadKeys, n.openPath, n.openAdmin, n.planThreads,
 		func() error { return n.recover(ctx) },
-		n.startStages, n.startKeeper,
+		n.attachKeys, n.startStages, n.followKeys, n.startKeeper,
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, n.release())
 		}
 	}
-	n.admin.serve(n.adminRoutes())
+	n.admin.serve(n.guarded(n.adminRoutes()))
 	n.undo = append(n.undo, n.admin.close) // Its requests use all the rest.
 	return n, nil
 }
 
 func (n *Node) openAdmin() (err error) {
-	if n.admin, err = listenAdmin(n.config.Admin); err == nil {
+	if n.admin, err = listenAdmin(n.config.Admin, n.keys); err == nil {
 		n.undo = append(n.undo, n.admin.close)
 	}
 	return err
@@ -82,6 +84,7 @@ func (n *Node) startStages() error {
 	}
 	n.pipeline, err = pipeline.New(pipeline.Parts{
 		State: n.state, Path: n.path, Clock: wallClock, Feed: feed, Waiters: n.threads.waiters(), Fail: n.fail,
+		Keys: n.clientKeys(),
 	})
 	if err != nil {
 		return err

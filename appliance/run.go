@@ -23,6 +23,7 @@ func Run(ctx context.Context, c Config, newService func() service.Service) error
 		return err
 	}
 	defer collectRarely()()
+	announceKeys(n.keySummary(), log)
 	announce(n.Status(), log)
 	select {
 	case <-ctx.Done():
@@ -30,6 +31,16 @@ func Run(ctx context.Context, c Config, newService func() service.Service) error
 	case <-n.Failed():
 	}
 	return n.Stop()
+}
+
+func announceKeys(s *KeySummary, log *slog.Logger) {
+	if s == nil {
+		return
+	}
+	for _, warning := range s.Warnings {
+		log.Warn(warning)
+	}
+	log.Info("keys", "node", s.Node, "authority", s.Authority, "list_version", s.ListVersion, "clients", s.Clients, "expires", s.Expires)
 }
 
 func announce(s Status, log *slog.Logger) {

@@ -11,9 +11,9 @@ import (
 )
 
 type backupCommand struct {
-	Dir    path    `arg:"" help:"The archive: a new or empty directory, or an earlier backup to continue."`
-	Admin  address `default:"${admin}" placeholder:"ADDR" help:"The node's admin port (default: ${admin})."`
-	Follow bool    `help:"Keep up with the node, through its restarts, until interrupted."`
+	Dir path `arg:"" help:"The archive: a new or empty directory, or an earlier backup to continue."`
+	remoteFlag
+	Follow bool `help:"Keep up with the node, through its restarts, until interrupted."`
 	jsonFlag
 }
 
@@ -24,7 +24,7 @@ func (*backupCommand) Help() string {
 func (c *backupCommand) Run(env *environment) error {
 	shown := &backupProgress{follow: c.Follow, pace: pace{time.Now()}}
 	at, err := archive.Backup(env.ctx, c.Admin.AddrPort, string(c.Dir),
-		archive.BackupOptions{Follow: c.Follow, Progress: shown.show, Waiting: shown.waiting})
+		archive.BackupOptions{TLS: c.node().TLS, Follow: c.Follow, Progress: shown.show, Waiting: shown.waiting})
 	if err != nil && at.Copied > 0 {
 		return fmt.Errorf("stopped with the archive at sequence %d: %w", at.Last, err)
 	}

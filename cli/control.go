@@ -1,18 +1,47 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/internal/keys"
 )
+
+const adminKeyVariable = "SPINDLE_ADMIN_KEY"
+
+type adminKeyFlag struct {
+	Key path `placeholder:"FILE" help:"A key file for the admin port, if the node has keys (default: SPINDLE_ADMIN_KEY in the environment)."`
+
+	credentials *keys.Credentials // Nil if none is given.
+}
+
+// AfterApply reads the variable itself: kong would do so for every command, so that a stale one
+// would stop even those that need no key.
+func (f *adminKeyFlag) AfterApply() (err error) {
+	if name := cmp.Or(string(f.Key), os.Getenv(adminKeyVariable)); name != "" {
+		if f.credentials, err = keys.LoadAdmin(name); err != nil {
+			return fmt.Errorf("%s: %w", choose(f.Key == "", adminKeyVariable, "--key"), err)
+		}
+	}
+	return nil
+}
 
 // remoteFlag is embedded in each command that asks a node.
 type remoteFlag struct {
 	Admin address `default:"${admin}" placeholder:"ADDR" help:"The node's admin port (default: ${admin})."`
+	adminKeyFlag
 }
 
-func (f remoteFlag) node() appliance.Remote { return appliance.Remote{Admin: f.Admin.AddrPort} }
+func (f remoteFlag) node() appliance.Remote {
+	remote := appliance.Remote{Admin: f.Admin.AddrPort}
+	if f.credentials != nil {
+		remote.TLS = f.credentials.ClientTLS()
+	}
+	return remote
+}
 
 type pauseCommand struct {
 	remoteFlag

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/image"
+	"github.com/spindle/spindle/internal/keys"
 )
 
 // trialConfig goes into an image that is given no configuration.
@@ -23,7 +24,7 @@ func (*imageBuildCommand) Help() string {
 }
 
 func (c *imageBuildCommand) Run(env *environment) error {
-	config, _, err := readConfig(c.Config, appliance.ParseImageConfig)
+	config, parsed, err := readConfig(c.Config, appliance.ParseImageConfig)
 	if err != nil {
 		return err
 	}
@@ -31,8 +32,15 @@ func (c *imageBuildCommand) Run(env *environment) error {
 		config = []byte(trialConfig)
 		fmt.Fprintln(os.Stderr, `Without --config the image has auth = "none": anyone who can reach it can use it.`)
 	}
+	var key []byte
+	if parsed.Keys != "" {
+		if key, err = keys.ReadNodeFile(besideConfig(c.Config, parsed.Keys)); err != nil {
+			return fmt.Errorf("%s: %w", c.Config, err)
+		}
+		fmt.Fprintln(os.Stderr, "The image holds the node's key and the clients' secrets: guard it like the key file.")
+	}
 	err = image.Build(env.ctx, image.BuildOptions{
-		Output: string(c.Output), Init: string(c.Init), Config: config, Cmdline: c.Cmdline,
+		Output: string(c.Output), Init: string(c.Init), Config: config, Key: key, Cmdline: c.Cmdline,
 		Progress: func(step string) { fmt.Fprintln(os.Stderr, step) },
 	})
 	if err == nil {
@@ -60,7 +68,7 @@ func (c *imageRunCommand) Run(env *environment) error {
 	}
 	for _, f := range forwards {
 		if !f.Host.Addr().IsLoopback() {
-			return fmt.Errorf("%v is not on loopback, and the guest has no keys: forward from 127.0.0.1", f.Host)
+			return fmt.Errorf("%v is not on loopback, and the guest may have no keys: forward from 127.0.0.1", f.Host)
 		}
 	}
 	fmt.Fprintf(os.Stderr, "Booting, with requests on %v, the feed on %v and status on %v. Ctrl-C pulls the plug.\n", c.Listen, c.Feed, c.Admin)

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"path/filepath"
 
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/appliance"
@@ -13,6 +14,7 @@ type runCommand struct {
 	Listen address         `placeholder:"ADDR" help:"Where requests arrive, by UDP (default: ${listen})."`
 	Feed   address         `placeholder:"ADDR" help:"Where subscribers ask for events, by UDP (default: port 7401 of --listen's host)."`
 	Admin  address         `placeholder:"ADDR" help:"Where status is served, by TCP (default: ${admin})."`
+	Keys   path            `placeholder:"FILE" help:"The node's key file, from \"keys add node\" (default: none, which serves loopback alone)."`
 	CPUs   affinity.CPUSet `name:"cpus" placeholder:"LIST" help:"CPUs on which stages may spin, such as 2-5 (default: the isolated ones)."`
 }
 
@@ -25,6 +27,15 @@ func (r *runCommand) Run(env *environment) error {
 	}
 	c.Data, c.CPUs = cmp.Or(string(r.Data), c.Data), cmp.Or(r.CPUs, c.CPUs)
 	c.Listen, c.Feed, c.Admin = cmp.Or(r.Listen.AddrPort, c.Listen), cmp.Or(r.Feed.AddrPort, c.Feed), cmp.Or(r.Admin.AddrPort, c.Admin)
-	c.Log = env.log
+	c.Keys, c.Log = cmp.Or(string(r.Keys), besideConfig(r.Config, c.Keys)), env.log
 	return appliance.Run(env.ctx, c, env.newService)
+}
+
+// besideConfig resolves a name that a configuration file gives.
+func besideConfig(config path, name string) string {
+	if name == "" || filepath.IsAbs(name) {
+		return name
+	}
+	dir, _ := filepath.Split(string(config))
+	return dir + name // Join would drop a "..", and so go wrong below a symbolic link.
 }

@@ -38,6 +38,8 @@ var errNotInit = errors.New("this process is not the init of a Spindle image: bu
 type System struct {
 	// Config is the content of spindle.toml on the configuration partition.
 	Config []byte
+	// KeyFile is the path of node.key on that partition, which may be absent.
+	KeyFile string
 	// DataDir is a folder on the data partition, empty at the first boot.
 	DataDir string
 
@@ -76,7 +78,7 @@ func Boot(log *slog.Logger) (*System, error) {
 		return nil, errNotInit
 	}
 	const fatal, optional = true, false
-	s := &System{log: log, DataDir: dataMount + "/node"}
+	s := &System{log: log, KeyFile: filepath.Join(configMount, keyName), DataDir: dataMount + "/node"}
 	for _, step := range []struct {
 		name  string
 		run   func() error

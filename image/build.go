@@ -32,6 +32,8 @@ type BuildOptions struct {
 	// Config becomes spindle.toml on the configuration partition, unchecked. Empty becomes one
 	// blank line.
 	Config []byte
+	// Key becomes node.key on that partition, unchecked, unless it is empty.
+	Key []byte
 	// Cmdline is appended to the kernel's command line.
 	Cmdline string
 	// Progress is told of each step as it starts, on the caller's goroutine.
@@ -71,15 +73,19 @@ func Build(ctx context.Context, options BuildOptions) error {
 		return err
 	}
 	progress("writing " + options.Output)
-	contents := disk.Contents{Boot: boot, Config: configFiles(options.Config)}
+	contents := disk.Contents{Boot: boot, Config: configFiles(options.Config, options.Key)}
 	return replaceFile(output, func(file *os.File) error { return disk.Write(ctx, file, contents) })
 }
 
-func configFiles(config []byte) []disk.File {
+func configFiles(config, key []byte) []disk.File {
 	if len(config) == 0 {
 		config = []byte("\n")
 	}
-	return []disk.File{{Path: configName, Data: config}}
+	files := []disk.File{{Path: configName, Data: config}}
+	if len(key) > 0 {
+		files = append(files, disk.File{Path: keyName, Data: key})
+	}
+	return files
 }
 
 // bootFiles returns what goes on the EFI partition. systemd-boot offers every image in EFI/Linux.

@@ -13,4 +13,5 @@ const (
 	driversDir  = "/drivers"
 	catalogPath = driversDir + "/catalog.json"
 	configName  = "spindle.toml"
+	keyName     = "node.key"
 )

@@ -2,6 +2,7 @@ package archive
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,8 @@ import (
 	"net/netip"
 	"strings"
 	"time"
+
+	"github.com/spindle/spindle/internal/keys"
 )
 
 const (
@@ -21,6 +24,8 @@ const (
 
 // BackupOptions configures Backup. The functions may be nil, and run on the caller's goroutine.
 type BackupOptions struct {
+	// TLS shows an operator's key and checks the node's. It is nil for a node without keys.
+	TLS *tls.Config
 	// Follow goes on until the context ends, through restarts of the node, and tells the node what
 	// is durable in the archive.
 	Follow bool
@@ -39,7 +44,7 @@ func Backup(ctx context.Context, admin netip.AddrPort, dir string, o BackupOptio
 	if err != nil {
 		return Position{}, err
 	}
-	transport := &http.Transport{DialContext: dial, DisableCompression: true} // No proxy.
+	transport := &http.Transport{DialContext: dial, DisableCompression: true, TLSClientConfig: o.TLS} // No proxy.
 	defer transport.CloseIdleConnections()
 	b := &backup{BackupOptions: o, admin: admin, transport: transport, writer: w}
 	w.marked = func() error { return b.marked(ctx) }
@@ -135,19 +140,12 @@ func (b *backup) marked(ctx context.Context) error {
 	return nil
 }
 
-// ask follows no redirect.
 func (b *backup) ask(ctx context.Context, method, path string) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+b.admin.String()+path, nil)
-	if err != nil {
-		return nil, err
+	response, err := keys.Ask(ctx, b.transport, b.admin, method, path, nil)
+	if _, lasting := errors.AsType[keys.Refusal](err); err != nil && !lasting {
+		err = linkError{err}
 	}
-	request.Header.Set("Spindle-Admin", "1")
-	request.Header["Idempotency-Key"] = nil // Never sent: it allows a retry if an idle connection has just closed.
-	response, err := b.transport.RoundTrip(request)
-	if err != nil {
-		return nil, linkError{fmt.Errorf("no node answers at %v (%w): start one, or give its address with --admin", b.admin, err)}
-	}
-	return response, nil
+	return response, err
 }
 
 func reason(response *http.Response) string {
