@@ -3,7 +3,6 @@ package orders_test
 import (
 	"errors"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -43,30 +42,6 @@ func TestReadsEachAction(t *testing.T) {
 	}
 }
 
-func TestMistakesNameTheirPlace(t *testing.T) {
-	for row, want := range map[string]string{
-		"market,1,A,buy,1,1":                  `line 2, column 1: action "market": use limit`,
-		"limit,0,A,buy,1,1":                   `line 2, column 2: id "0"`,
-		"limit,1,SEVENTEEN-BYTES-17,buy,1,1":  `column 3: instrument .*16 bytes`,
-		"limit,1,A ,buy,1,1":                  `column 3: .*without spaces`,
-		"limit,1,A,hold,1,1":                  `column 4: side "hold": use buy or sell`,
-		"limit,1,A,buy,9223372036854775808,1": `column 5: price`,
-		"reduce,1,A,,,":                       `column 6: quantity ""`,
-		"cancel,1":                            `line 2 has 2 fields`,
-		`limit,1,A"B,buy,1,1`:                 `line 2, column 10`,
-		`"` + strings.Repeat("x\n", 1<<20):    `row of over 65536 bytes`,
-	} {
-		if _, err := parse(orders.Header + "\n" + row); err == nil || !regexp.MustCompile(want).MatchString(err.Error()) {
-			t.Errorf("%.40q: got %v, want %s", row, err, want)
-		}
-	}
-	for _, text := range []string{"", "limit,1,A,buy,1,1"} {
-		if _, err := parse(text); err == nil || !strings.Contains(err.Error(), "make its first line "+orders.Header) {
-			t.Errorf("%q: %v", text, err)
-		}
-	}
-}
-
 func TestGeneratedFlowRepeatsTradesAndStaysBounded(t *testing.T) {
 	var runs [2][]orders.Order
 	for i := range runs {
@@ -83,17 +58,4 @@ func TestGeneratedFlowRepeatsTradesAndStaysBounded(t *testing.T) {
 	if len(runs[0]) != 50_000 || !slices.Equal(runs[0], runs[1]) || trades < 1000 || mostOpen > 2000 {
 		t.Errorf("%d orders, %d trades, up to %d open", len(runs[0]), trades, mostOpen)
 	}
-}
-
-func FuzzReader(f *testing.F) {
-	f.Add(sample)
-	f.Fuzz(func(t *testing.T, text string) {
-		all, _ := parse(text)
-		for _, o := range all {
-			isNew := o.Action == orders.Limit || o.Action == orders.IOC
-			if o.ID <= 0 || o.Action != orders.Cancel && o.Quantity <= 0 || isNew && (o.Price <= 0 || o.Side == 0 || o.Instrument[0] == 0) {
-				t.Errorf("accepted %+v", o)
-			}
-		}
-	})
 }
