@@ -18,6 +18,7 @@ const (
 type clocks struct {
 	unasked    bool          // The state's question is due at once.
 	since      time.Duration // When there last was progress, or the wait for it began.
+	tickedAt   time.Duration
 	resendAt   time.Duration
 	patience   time.Duration
 	lossyUntil time.Duration
@@ -35,11 +36,10 @@ func (m *Machine) Waiting() bool {
 // Tick transmits what is queued, resends what is overdue, and gives up when it is time.
 func (m *Machine) Tick(now time.Duration) {
 	if m.Waiting() {
-		// While nobody called, nobody resent, so that time does not count against the node.
-		m.since += max(now-max(m.resendAt, m.since)-mostPatience, 0)
+		m.excuseAbsence(now)
 		m.giveUpIfLate(now)
 	}
-	if m.state == Running {
+	if m.tickedAt = now; m.state == Running {
 		m.transmitQueued(now)
 	}
 	if !m.Waiting() {
@@ -56,6 +56,14 @@ func (m *Machine) Tick(now time.Duration) {
 		}
 	}
 	m.search(now)
+}
+
+// excuseAbsence follows a Tick that is late. While nobody called, nobody resent or read, so little of
+// that time counts against the node.
+func (m *Machine) excuseAbsence(now time.Duration) {
+	if now-min(m.resendAt, m.giveUpAt()) > leastPatience {
+		m.since += max(now-max(m.tickedAt, m.since)-min(mostPatience, m.config.Timeout/8), 0)
+	}
 }
 
 // Deadline returns when Tick is next due, if nothing else happens after the last one.
