@@ -54,8 +54,13 @@ type Entries struct {
 	Range
 	newService func() service.Service
 	events     bool
-	types      map[uint16]messageType
-	entry      Entry
+	decoder
+}
+
+// decoder fills in an Entry's message.
+type decoder struct {
+	types map[uint16]messageType
+	entry Entry
 }
 
 type messageType struct {
@@ -76,22 +81,29 @@ func Events(r Range, newService func() service.Service) (*Entries, error) {
 }
 
 func newEntries(e *Entries, layouts func(*machine.Machine) map[uint16]*layout.Layout) (*Entries, error) {
-	m, err := machine.New(e.newService())
-	if err != nil {
+	if err := e.learn(e.newService(), layouts); err != nil {
 		return nil, err
 	}
 	if _, err := journal.First(e.Dir); err != nil {
 		return nil, err
 	}
-	e.types = map[uint16]messageType{}
+	return e, nil
+}
+
+func (d *decoder) learn(s service.Service, layouts func(*machine.Machine) map[uint16]*layout.Layout) error {
+	m, err := machine.New(s)
+	if err != nil {
+		return err
+	}
+	d.types = map[uint16]messageType{}
 	for id, l := range layouts(m) {
 		name := l.Type.Name()
 		if id > wire.MaxType {
 			name = "node." + name
 		}
-		e.types[id] = messageType{name, l, l.Fields()}
+		d.types[id] = messageType{name, l, l.Fields()}
 	}
-	return e, nil
+	return nil
 }
 
 // Names returns every name that a Value can have, each once.
@@ -161,15 +173,48 @@ func (e *Entries) begin(r *journal.Record) {
 }
 
 func (e *Entries) decode(id uint16, payload []byte, visit func(*Entry) error) error {
-	t, known := e.types[id]
-	if !known || !t.layout.Valid(payload) {
+	if !e.fill(id, payload) {
 		return fmt.Errorf("input %d has type %d and %d bytes, which this binary's service cannot read: use the one that wrote the journal",
 			e.entry.Sequence, id, len(payload))
 	}
-	e.entry.Type, e.entry.Values = t.name, e.entry.Values[:0]
+	return visit(&e.entry)
+}
+
+// fill reports whether the payload, which must be aligned, is a message of the service.
+func (d *decoder) fill(id uint16, payload []byte) bool {
+	t, known := d.types[id]
+	if !known || !t.layout.Valid(payload) {
+		return false
+	}
+	d.entry.Type, d.entry.Values = t.name, d.entry.Values[:0]
 	for i := range t.fields {
 		text, isText := t.fields[i].Format(payload)
-		e.entry.Values = append(e.entry.Values, Value{t.fields[i].Name, text, isText})
+		d.entry.Values = append(d.entry.Values, Value{t.fields[i].Name, text, isText})
 	}
-	return visit(&e.entry)
+	return true
+}
+
+// EventDecoder reads the events of a service's feed.
+type EventDecoder struct {
+	decoder
+	aligned []byte
+}
+
+// NewEventDecoder returns a decoder for one goroutine.
+func NewEventDecoder(newService func() service.Service) (*EventDecoder, error) {
+	d := &EventDecoder{aligned: layout.Aligned(wire.MaxEventSize)}
+	if err := d.learn(newService(), (*machine.Machine).EventLayouts); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// Decode returns an Entry that is valid until the next call. The feed tells nothing of the input,
+// so only Event, Type and Values are set.
+func (d *EventDecoder) Decode(number uint64, eventType uint16, payload []byte) (*Entry, error) {
+	if d.entry.Event = number; !d.fill(eventType, append(d.aligned[:0], payload...)) {
+		return nil, fmt.Errorf("event %d has type %d and %d bytes, which this binary's service cannot read: use the one that the node runs",
+			number, eventType, len(payload))
+	}
+	return &d.entry, nil
 }

@@ -5,11 +5,23 @@ import (
 	"net"
 	"net/netip"
 
+	"github.com/spindle/spindle/appliance/internal/past"
 	"github.com/spindle/spindle/appliance/internal/pipeline"
+	"github.com/spindle/spindle/appliance/internal/publish"
 )
 
 func (n *Node) feedOptions() (o pipeline.FeedOptions, err error) {
-	o.Networks, err = n.feedNetworks()
+	c := &n.config
+	if o.Rate = int(c.FeedRate); o.Rate != 0 && (o.Rate < publish.MinRate || o.Rate > publish.MaxRate) {
+		return o, fmt.Errorf("feed_rate is %d: use from %d to %d requests a second", o.Rate, publish.MinRate, publish.MaxRate)
+	}
+	o.Multicast = c.FeedMulticast.IsValid()
+	if o.Networks, err = n.feedNetworks(); err != nil {
+		return o, err
+	}
+	if o.Past, err = past.New(past.Options{Dir: c.Data, Journal: n.state.Log, NewService: n.newService, Log: c.Log}); err == nil {
+		n.undo = append(n.undo, o.Past.Close)
+	}
 	return o, err
 }
 

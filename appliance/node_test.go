@@ -145,7 +145,7 @@ func TestEachRequestIsAppliedOnceOverABadNetwork(t *testing.T) {
 	n := start(t, onFreePorts(t), newTally)
 	session := dial(t, testenv.Relay(t, n.Status().Listen, unreliable(1)), 500)
 	options := session.Feed()
-	options.Addr = testenv.Relay(t, options.Addr, unreliable(2))
+	options.Addrs[0] = testenv.Relay(t, options.Addrs[0], unreliable(2))
 
 	for sent, answered := int64(0), int64(0); answered < requests; {
 		for ; sent < requests && session.InFlight() < 500; sent++ {
@@ -221,7 +221,7 @@ func TestRootTheFeedAnswersOnlyItsNetworks(t *testing.T) {
 	inside.Do(func() { n = start(t, c, newTally) })
 	outside.Do(func() {
 		for n.Status().FeedRefused == 0 {
-			_, err := client.Subscribe(t.Context(), client.FeedOptions{Addr: n.Status().Feed, Timeout: 50 * time.Millisecond})
+			_, err := client.Subscribe(t.Context(), client.FeedOptions{Addrs: []netip.AddrPort{n.Status().Feed}, Timeout: 50 * time.Millisecond})
 			if err == nil || !strings.Contains(err.Error(), "feed_networks") {
 				t.Fatal(err)
 			}

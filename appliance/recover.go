@@ -9,7 +9,7 @@ import (
 
 func (n *Node) recover(ctx context.Context) (err error) {
 	options := journal.Options{RequireDirect: n.config.RequireDirectIO, SegmentSize: int64(n.config.SegmentMiB) << 20}
-	if n.state, err = pipeline.Recover(ctx, n.config.Data, options, n.newService, wallClock()); err == nil {
+	if n.state, err = pipeline.Recover(ctx, n.config.Data, options, int(n.config.FeedEvents), n.newService, wallClock()); err == nil {
 		n.undo = append(n.undo, n.state.Log.Close)
 	}
 	return err

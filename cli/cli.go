@@ -31,6 +31,7 @@ func MainExchange() { run(exchange.New, new(exchangeCommands)) }
 type commands struct {
 	Run      runCommand      `cmd:"" help:"Run one node."`
 	Status   statusCommand   `cmd:"" help:"Show what a node is doing, and what it obtained from its machine."`
+	Tail     tailCommand     `cmd:"" help:"Print a node's events, and follow its feed."`
 	Plan     planCommand     `cmd:"" help:"Show which core each stage would get on a dedicated machine, and why."`
 	Pause    pauseCommand    `cmd:"" help:"Make a node refuse new requests, and wait until it is quiet."`
 	Resume   resumeCommand   `cmd:"" help:"End a pause."`

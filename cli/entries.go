@@ -76,35 +76,47 @@ func asText(w *bufio.Writer, _ []string, events bool) func(*appliance.Entry) err
 		if events {
 			fmt.Fprintf(w, "event %d of ", e.Event)
 		}
-		fmt.Fprintf(w, "%d %s client=%d session=%d number=%d %s", e.Sequence, e.Time.Format(timeFormat), e.Client, e.Session, e.Number, e.Type)
-		for _, v := range e.Values {
-			fmt.Fprintf(w, choose(v.IsText, " %s=%q", " %s=%s"), v.Name, v.Text)
-		}
-		return w.WriteByte('\n')
+		fmt.Fprintf(w, "%d %s client=%d session=%d number=%d ", e.Sequence, e.Time.Format(timeFormat), e.Client, e.Session, e.Number)
+		return endText(w, e)
 	}
 }
 
-func asJSON(w *bufio.Writer, _ []string, events bool) func(*appliance.Entry) error {
-	quote := func(text string) []byte {
-		quoted, _ := json.Marshal(text) // Any string can be.
-		return quoted
+// endText ends a line with the entry's message.
+func endText(w *bufio.Writer, e *appliance.Entry) error {
+	fmt.Fprint(w, e.Type)
+	for _, v := range e.Values {
+		fmt.Fprintf(w, choose(v.IsText, " %s=%q", " %s=%s"), v.Name, v.Text)
 	}
+	return w.WriteByte('\n')
+}
+
+func asJSON(w *bufio.Writer, _ []string, events bool) func(*appliance.Entry) error {
 	return func(e *appliance.Entry) error {
 		fmt.Fprint(w, "{")
 		if events {
 			fmt.Fprintf(w, `"event":%d,`, e.Event)
 		}
-		fmt.Fprintf(w, `"sequence":%d,"time":"%s","client":%d,"session":%d,"number":%d,"type":%s,"message":{`,
-			e.Sequence, e.Time.Format(timeFormat), e.Client, e.Session, e.Number, quote(e.Type))
-		for i, v := range e.Values {
-			if v.IsText {
-				v.Text = string(quote(v.Text))
-			}
-			fmt.Fprintf(w, `%s"%s":%s`, choose(i > 0, ",", ""), v.Name, v.Text) // A Go field's name needs no escapes.
-		}
-		_, err := w.WriteString("}}\n")
-		return err
+		fmt.Fprintf(w, `"sequence":%d,"time":"%s","client":%d,"session":%d,"number":%d,`,
+			e.Sequence, e.Time.Format(timeFormat), e.Client, e.Session, e.Number)
+		return endJSON(w, e)
 	}
+}
+
+// endJSON ends an object and its line with the entry's message.
+func endJSON(w *bufio.Writer, e *appliance.Entry) error {
+	quote := func(text string) []byte {
+		quoted, _ := json.Marshal(text) // Any string can be.
+		return quoted
+	}
+	fmt.Fprintf(w, `"type":%s,"message":{`, quote(e.Type))
+	for i, v := range e.Values {
+		if v.IsText {
+			v.Text = string(quote(v.Text))
+		}
+		fmt.Fprintf(w, `%s"%s":%s`, choose(i > 0, ",", ""), v.Name, v.Text) // A Go field's name needs no escapes.
+	}
+	_, err := w.WriteString("}}\n")
+	return err
 }
 
 // asCSV has a column for every field of every type, and leaves empty those that a row lacks.

@@ -100,8 +100,8 @@ func (d *driver) connect(ctx context.Context) (err error) {
 		return err
 	}
 	feed := d.session.Feed()
-	feed.Addr = cmp.Or(d.Feed, feed.Addr)
-	defer d.waitFor(fmt.Sprintf("the feed at %v", feed.Addr))()
+	feed.Addrs[0] = cmp.Or(d.Feed, feed.Addrs[0])
+	defer d.waitFor(fmt.Sprintf("the feed at %v", feed.Addrs[0]))()
 	owner := d.Session.Client
 	if d.Session.Key != nil {
 		owner = d.Session.Key.Client

@@ -88,7 +88,7 @@ func (s *Session) Feed() FeedOptions {
 	defer s.mu.Unlock()
 	g := s.machine.Greeting()
 	return FeedOptions{
-		Addr:    netip.AddrPortFrom(s.machine.Nodes()[0].Addr(), g.FeedPort),
+		Addrs:   []netip.AddrPort{netip.AddrPortFrom(s.machine.Nodes()[0].Addr(), g.FeedPort)},
 		Lineage: s.machine.Lineage(), From: g.NextEvent, Timeout: s.options.Timeout,
 	}
 }

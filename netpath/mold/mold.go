@@ -5,9 +5,10 @@
 //	18  count      2   0 is a heartbeat, and 0xFFFF ends the session
 //	20  messages       each a length (2) and its bytes
 //
-// A retransmit request is the header alone, and is answered by one packet. Three things are added
-// to the standard: a request for no messages subscribes its sender to the live feed for a while,
-// a blank session in a request stands for the present one, and [NotRetained] is an answer.
+// A retransmit request is the header alone, and is answered by one packet. Three kinds of request
+// are added to the standard: one for no messages subscribes its sender to the live feed for a while,
+// one with a blank session stands for the present one, and one in [StatusSession] asks for a [Status].
+// A receiver that sends none of them gets nothing but standard packets.
 package mold
 
 import (
@@ -21,8 +22,8 @@ const HeaderSize = 20
 // Lease is how long a subscription lasts unless it is renewed.
 const Lease = 5 * time.Second
 
-// NotRetained is the sequence of the heartbeat that answers a request for a forgotten message.
-const NotRetained = 0
+// MaxCount is the most messages that a packet can count.
+const MaxCount = endOfSession - 1
 
 const endOfSession = 0xFFFF
 

@@ -2,112 +2,62 @@ package mold
 
 import (
 	"bytes"
-	"net/netip"
-	"slices"
+	"encoding/hex"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
-	"time"
 
-	"pgregory.net/rapid"
-
-	"github.com/spindle/spindle/netpath"
+	"github.com/spindle/spindle/internal/testenv"
 )
-
-func peer(addr string, port uint16) *netpath.Peer {
-	return &netpath.Peer{IP: netip.MustParseAddr(addr).As16(), Port: port}
-}
 
 var session = Session([]byte("SESSION001"))
 
-type feed struct {
-	*Publisher
-	sent [][]byte
-}
-
-func newFeed(size int) *feed {
-	f := new(feed)
-	f.Publisher = NewPublisher(NewHistory(size, 1), session, []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")},
-		func(_ *netpath.Peer, packet []byte) { f.sent = append(f.sent, bytes.Clone(packet)) })
-	return f
-}
-
-func (f *feed) ask(from *netpath.Peer, seq uint64, count uint16, at time.Duration) [][]byte {
-	f.sent = nil
-	f.Answer(from, (&Header{session, seq, count}).Append(nil), int64(at))
-	return f.sent
-}
-
-func (f *feed) publish(at time.Duration, messages ...string) [][]byte {
-	f.sent = nil
-	for _, m := range messages {
-		f.history.Add([]byte(m))
-	}
-	f.Publish(int64(at))
-	return f.sent
-}
-
-func TestSubscriptionsHeartbeatsAndLeases(t *testing.T) {
-	f := newFeed(1 << 12)
-	f.publish(0, "early")
-	expect := func(got [][]byte, want ...string) {
-		t.Helper()
-		if !slices.EqualFunc(got, want, func(g []byte, w string) bool { return string(g) == "SESSION001\x00\x00\x00\x00\x00\x00\x00"+w }) {
-			t.Errorf("got %q, want %q", got, want)
+// TestAnExchangesPacketsReadAsInWireshark lets tshark take the datagrams out of their frames too.
+func TestAnExchangesPacketsReadAsInWireshark(t *testing.T) {
+	testenv.Slow(t)
+	files, _ := filepath.Glob(filepath.Join(testenv.OutsideData(t, "moldudp64"), "*.pcap"))
+	heartbeats, messageCount := 0, 0
+	for _, file := range files {
+		args := []string{"-n", "-r", file, "-d", "udp.port==1-65535,moldudp64", "-T", "fields", "-e", "udp.payload"}
+		for _, field := range []string{"session", "sequence", "count", "msgdata"} {
+			args = append(args, "-e", "moldudp64."+field)
 		}
-	}
-	expect(f.ask(peer("192.0.2.7", 1), 0, 0, 0), "\x02\x00\x00")
-	expect(f.ask(peer("198.51.100.1", 1), 0, 0, 0))
-	expect(f.publish(1, "a", "bc"), "\x02\x00\x02\x00\x01a\x00\x02bc")
-	expect(f.publish(time.Second / 2))
-	expect(f.publish(2*time.Second), "\x04\x00\x00")
-	expect(f.ask(peer("::1", 1), 1, 2, 2*time.Second), "\x01\x00\x02\x00\x05early\x00\x01a")
-	expect(f.publish(Lease+1, "late"))
-}
-
-func TestLimits(t *testing.T) {
-	f, answered := newFeed(1<<12), 0
-	for i := range 4 * MaxAnswers { // For one second.
-		answered += len(f.ask(peer("127.0.0.1", uint16(i)), 0, 0, time.Duration(i)*time.Second/(4*MaxAnswers)))
-	}
-	if answered < MaxAnswers || answered > MaxAnswers+answerBurst {
-		t.Errorf("%d requests were answered in a second", answered)
-	}
-	if n := len(f.publish(time.Second, "x")); n != MaxSubscribers {
-		t.Errorf("%d subscribers were served", n)
-	}
-}
-
-func TestRetransmitsWhatWasAddedOrNothing(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		f := newFeed(1 << 12)
-		f.history.end = -rapid.Uint32Range(1, 5000).Draw(t, "before the wrap")
-		added := [][]byte{nil}
-		largest := rapid.SampledFrom([]int{4, 100, 1028}).Draw(t, "largest")
-		for i, size := range rapid.SliceOfN(rapid.IntRange(0, largest), 1, 300).Draw(t, "sizes") {
-			added = append(added, bytes.Repeat([]byte{byte(i)}, size))
-			f.history.Add(added[i+1])
+		output, err := exec.Command(testenv.Tool(t, "tshark"), args...).Output()
+		if err != nil || len(output) == 0 {
+			t.Fatalf("tshark printed %q of %s: %v", output, file, err)
 		}
-		from := rapid.Uint64Range(0, uint64(len(added))).Draw(t, "from")
-		count := rapid.Uint16Min(1).Draw(t, "count")
-		packet := f.ask(peer("127.0.0.1", 1), from, count, 0)[0]
-		h, messages, ok := ParsePacket(packet)
-		recent := from > 0 && from < uint64(len(added)) && from+3 >= uint64(len(added))
-		if !ok || len(packet) > netpath.MaxDatagram || h.Count > count || h.Count > 0 && h.Sequence != from || recent && h.Count == 0 {
-			t.Fatalf("answer %+v of %d bytes", h, len(packet))
-		}
-		for seq := from; len(messages) > 0; seq++ {
-			var message []byte
-			if message, messages = NextMessage(messages); !bytes.Equal(message, added[seq]) {
-				t.Fatalf("message %d is %x", seq, message)
+		for line := range strings.Lines(string(output)) {
+			payload, want, _ := strings.Cut(line, "\t")
+			packet, _ := hex.DecodeString(payload)
+			h, messages, ok := ParsePacket(packet)
+			var each []string
+			for len(messages) > 0 {
+				var message []byte
+				message, messages = NextMessage(messages)
+				each = append(each, hex.EncodeToString(message))
+			}
+			if got := fmt.Sprintf("%s\t%d\t%d\t%s\n", h.Session, h.Sequence, h.Count, strings.Join(each, ",")); !ok || got != want {
+				t.Errorf("%s:\n got %swant %s", file, got, want)
+			}
+			if messageCount += len(each); len(each) == 0 {
+				heartbeats++
 			}
 		}
-	})
+	}
+	if heartbeats == 0 || messageCount <= len(files) {
+		t.Errorf("%d files had %d heartbeats and %d messages", len(files), heartbeats, messageCount)
+	}
 }
 
 func FuzzParsePacket(f *testing.F) {
 	f.Add(append((&Header{session, 1, 2}).Append(nil), 0, 1, 'a', 0, 0))
 	f.Add((&Header{session, 1, endOfSession}).Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		ParseRequest(b)
+		if h, ok := ParseRequest(b); ok && !bytes.Equal(h.Append(nil), b) {
+			t.Errorf("read the request as %+v", h)
+		}
 		h, messages, ok := ParsePacket(b)
 		if !ok {
 			return
@@ -117,6 +67,21 @@ func FuzzParsePacket(f *testing.F) {
 		}
 		if len(messages) > 0 {
 			t.Errorf("%d bytes follow the last message", len(messages))
+		}
+	})
+}
+
+func FuzzParseStatus(f *testing.F) {
+	sample := Status{1 << 63, 2, 3, 4, 5, true}
+	if got, ok := ParseStatus(sample.Append(nil)); !ok || got != sample {
+		f.Errorf("got %+v", got)
+	}
+	f.Add(sample.Append(nil))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		if s, ok := ParseStatus(b); ok {
+			if again, _ := ParseStatus(s.Append(nil)); again != s {
+				t.Errorf("%+v became %+v", s, again)
+			}
 		}
 	})
 }

@@ -2,47 +2,112 @@ package pipeline
 
 import (
 	"net/netip"
+	"sync/atomic"
 
+	"github.com/spindle/spindle/appliance/internal/past"
+	"github.com/spindle/spindle/appliance/internal/publish"
 	"github.com/spindle/spindle/internal/cpu"
 	"github.com/spindle/spindle/netpath"
-	"github.com/spindle/spindle/netpath/mold"
+	"github.com/spindle/spindle/ring"
 )
 
 // FeedOptions say whom the feed serves.
 type FeedOptions struct {
 	// Networks may use the feed, besides loopback.
 	Networks []netip.Prefix
+	// Rate is the most requests answered in a second, or 0 for the default.
+	Rate int
+	// Multicast sends the live feed to the Path's group too.
+	Multicast bool
+	// Muted starts the feed as after MuteFeed.
+	Muted bool
+	// Past, unless nil, gives the events that the ring has forgotten. New starts it.
+	Past *past.Past
 }
 
 // FeedCounts is what the feed has done since the node started.
 type FeedCounts struct {
-	// FeedRefused counts requests from other networks, or beyond the rate.
+	// FeedAnswered counts requests of every kind.
+	FeedAnswered uint64 `json:"feed_answered"`
+	// FeedRefused counts those from other networks, beyond the rate, or to a muted feed.
 	FeedRefused uint64 `json:"feed_refused"`
+	// FeedReplays counts the replays that were started for old events, and FeedReplayed their inputs.
+	FeedReplays  uint64 `json:"feed_replays"`
+	FeedReplayed uint64 `json:"feed_replayed"`
 }
+
+// MuteFeed makes the feed keep events, but send and answer nothing, from the send stage's next turn.
+func (p *Pipeline) MuteFeed() { p.send.feed.speakFor(0) }
+
+// UnmuteFeed makes the feed publish in a lineage. Subscribers ask for what came while it was muted.
+func (p *Pipeline) UnmuteFeed(lineage uint64) { p.send.feed.speakFor(lineage) }
 
 // feed is the send stage's part that keeps events and publishes them.
 type feed struct {
-	history   *feedHistory
-	publisher *mold.Publisher
-	refused   cpu.Counter
+	ring      *feedRing
+	publisher *publish.Publisher
+	past      *past.Past
+	deliver   func(uint64, *publish.Answer, bool)
+	waiter    ring.Waiter
+	lineage   atomic.Uint64 // What the publisher is to speak for.
+	nowNs     int64
+
+	answered, refused cpu.Counter
 }
 
 func newFeed(p Parts, send func(*netpath.Peer, []byte)) *feed {
-	history, session := &p.State.feed, mold.SessionOf(p.State.machine.Epoch().Lineage)
-	return &feed{history: history, publisher: mold.NewPublisher(history.History, session, p.Feed.Networks, send)}
+	f := &feed{ring: &p.State.feed, past: p.Feed.Past, waiter: p.Waiters[Send]}
+	o := publish.Options{Networks: p.Feed.Networks, Rate: p.Feed.Rate, Multicast: p.Feed.Multicast, Largest: f.ring.largest, Send: send}
+	if f.past != nil {
+		o.Past = f.past
+		f.past.Start(f.waiter, f.ring.largest)
+	}
+	f.publisher = publish.NewPublisher(f.ring.History, o)
+	f.deliver = func(_ uint64, a *publish.Answer, _ bool) { f.publisher.Deliver(a) }
+	if !p.Feed.Muted {
+		f.lineage.Store(p.State.machine.Epoch().Lineage)
+	}
+	f.publisher.SpeakFor(f.lineage.Load(), 0)
+	return f
 }
 
-func (f *feed) add(eventType uint16, payload []byte) { f.history.Event(eventType, payload) }
+func (f *feed) speakFor(lineage uint64) {
+	f.lineage.Store(lineage)
+	f.waiter.Wake()
+}
+
+func (f *feed) add(eventType uint16, payload []byte) {
+	if f.publisher.Full() {
+		f.publish()
+	}
+	f.ring.Event(eventType, payload)
+}
+
+func (f *feed) publish() {
+	f.publisher.SpeakFor(f.lineage.Load(), f.nowNs)
+	f.publisher.Publish(f.nowNs)
+}
 
 func (f *feed) poll(nowNs int64) (work int) {
-	f.publisher.Publish(nowNs)
-	return 0
+	f.nowNs = nowNs
+	if f.publish(); f.past == nil {
+		return 0
+	}
+	return f.past.Poll(f.deliver)
 }
 
 func (f *feed) answer(from *netpath.Peer, request []byte, nowNs int64) {
-	if !f.publisher.Answer(from, request, nowNs) {
+	if f.publisher.Answer(from, request, nowNs) {
+		f.answered.Add(1)
+	} else {
 		f.refused.Add(1)
 	}
 }
 
-func (f *feed) counts() FeedCounts { return FeedCounts{f.refused.Load()} }
+func (f *feed) counts() FeedCounts {
+	c := FeedCounts{FeedAnswered: f.answered.Load(), FeedRefused: f.refused.Load()}
+	if f.past != nil {
+		c.FeedReplays, c.FeedReplayed = f.past.Counts()
+	}
+	return c
+}

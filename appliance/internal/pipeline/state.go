@@ -17,12 +17,7 @@ import (
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/archive"
 	"github.com/spindle/spindle/journal/snapshot"
-	"github.com/spindle/spindle/netpath/mold"
-	"github.com/spindle/spindle/netpath/wire"
 )
-
-// historyBytes is how much of the feed can be asked for again.
-const historyBytes = 32 << 20
 
 // State is a journal, and what its inputs have made of a service.
 type State struct {
@@ -35,22 +30,12 @@ type State struct {
 	Notices []string
 
 	machine *machine.Machine
-	feed    feedHistory
-}
-
-// feedHistory keeps events in the form that the feed carries.
-type feedHistory struct {
-	*mold.History
-	message [wire.EventHeaderSize + wire.MaxEventSize]byte
-}
-
-func (h *feedHistory) Event(eventType uint16, payload []byte) {
-	h.Add(wire.AppendEvent(h.message[:0], eventType, payload))
+	feed    feedRing
 }
 
 // Recover loads the newest good snapshot in a data directory and replays the journal after it, or
-// starts a journal there.
-func Recover(ctx context.Context, dir string, options journal.Options, newService func() service.Service, timeNs int64) (*State, error) {
+// starts a journal there. feedEvents is how many events to keep in memory, or 0 for the default.
+func Recover(ctx context.Context, dir string, options journal.Options, feedEvents int, newService func() service.Service, timeNs int64) (*State, error) {
 	if archive.IsArchive(dir) {
 		return nil, fmt.Errorf("%s is an archive, which a node must not change: make a data directory from it with restore", dir)
 	}
@@ -60,9 +45,9 @@ func Recover(ctx context.Context, dir string, options journal.Options, newServic
 	if err != nil {
 		return nil, err
 	}
-	s := &State{machine: base.Machine, feed: feedHistory{History: mold.NewHistory(historyBytes, base.Recent.Oldest())}}
-	for message := range base.Recent.All() {
-		s.feed.Add(message)
+	s := &State{machine: base.Machine}
+	if err := s.feed.init(base.Instance, feedEvents); err != nil {
+		return nil, err
 	}
 	if options.From = base.Sequence(); options.From > 0 {
 		s.Base = keeper.Taken{Sequence: options.From, Path: store.Path(options.From)}

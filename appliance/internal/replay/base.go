@@ -64,6 +64,15 @@ func Find(store *snapshot.Store, newService func() service.Service, first, upTo 
 	return nil, err
 }
 
+// At loads one base.
+func At(store *snapshot.Store, newService func() service.Service, sequence uint64) (b *Base, err error) {
+	b = &Base{store: store}
+	if b.Instance, err = New(newService()); err != nil {
+		return nil, err
+	}
+	return b, b.load(sequence)
+}
+
 func (b *Base) load(sequence uint64) error {
 	if b.header = (snapshot.Header{}); sequence == 0 {
 		return nil

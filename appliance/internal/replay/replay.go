@@ -13,20 +13,23 @@ import (
 	"io"
 
 	"github.com/spindle/spindle/appliance/internal/machine"
+	"github.com/spindle/spindle/appliance/internal/publish"
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/journal"
-	"github.com/spindle/spindle/netpath/mold"
 	"github.com/spindle/spindle/netpath/wire"
 )
 
-// recentBytes is how much of the feed a snapshot carries.
-const recentBytes = 1 << 20
+// How much of the feed a snapshot carries.
+const (
+	recentEvents = 1 << 15
+	recentBytes  = 1 << 20
+)
 
 // Instance is a machine, with what a snapshot carries besides: the newest events, and a digest of
 // all output.
 type Instance struct {
 	*machine.Machine
-	Recent *mold.History
+	Recent *publish.History
 	// Requests counts the requests in the output digest, which starts after input OutputAfter.
 	Requests, OutputAfter uint64
 	// OnEvent, unless nil, is given each event.
@@ -48,7 +51,7 @@ func New(s service.Service) (*Instance, error) {
 
 // Around returns an Instance whose events and digest start where a machine now is.
 func Around(m *machine.Machine) *Instance {
-	i := &Instance{Machine: m, Recent: mold.NewHistory(recentBytes, m.NextEvent()), sum: sha256.New()}
+	i := &Instance{Machine: m, Recent: publish.NewHistory(recentEvents, recentBytes, m.NextEvent()), sum: sha256.New()}
 	i.OutputAfter, _ = m.Last()
 	i.output = bufio.NewWriter(i.sum)
 	return i
@@ -110,6 +113,21 @@ func (i *Instance) Save(to io.Writer) error {
 		return err
 	}
 	return w.Flush()
+}
+
+// OldestEvent reads, from the start of a snapshot's state, the first event that it carries.
+func OldestEvent(state io.Reader) (number uint64, err error) {
+	var saved savedInstance
+	err = binary.Read(state, binary.LittleEndian, &saved)
+	return saved.OldestEvent, err
+}
+
+// LargestMessage returns the size of a machine's largest event on the feed, in bytes.
+func LargestMessage(m *machine.Machine) (size int) {
+	for _, l := range m.EventLayouts() {
+		size = max(size, l.Size)
+	}
+	return wire.EventHeaderSize + size
 }
 
 // Load reads what Save wrote, into an Instance that has applied nothing.
