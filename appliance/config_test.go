@@ -15,7 +15,7 @@ import (
 var configMistakes = map[string]string{
 	`lisen = "127.0.0.1:1"`:                    `line 1: unknown key "lisen": did you mean "listen"?`,
 	"\n[network]\ngatway = 1":                  `line 3: unknown key "network.gatway": did you mean "gateway"?`,
-	"[netwrok]":                                `did you mean "network"?`,
+	"[ntework]":                                `did you mean "network"?`,
 	`data_dir = "d"`:                           `did you mean "data"?`,
 	`Listen = "127.0.0.1:1"`:                   `did you mean "listen"?`,
 	"max-spinners = 1":                         `did you mean "max_spinners"?`,
@@ -33,7 +33,7 @@ var configMistakes = map[string]string{
 	"\npacket_path = \"dpdk\"":                 `line 2: packet_path: unknown packet path "dpdk": use "udp" or "xdp"`,
 	`packet_path = "XDP"`:                      `did you mean "xdp"?`,
 	`packet_path = "upd"`:                      `did you mean "udp"?`,
-	"[[threads]]\nwait = \"yeild\"":            `did you mean "yield"?`,
+	"[[threads]]\nwait = \"yiedl\"":            `did you mean "yield"?`,
 	`vlan = "12"`:                              `not "12": did you mean 12?`,
 	"feed_rate = 50,000":                       "did you mean 50000?",
 	"segment_mib = 32MiB":                      "from 0 to 255, not 32MiB",

@@ -46,7 +46,7 @@ func TestMistakesInNestedTables(t *testing.T) {
 		"hidden = 1":                         "the keys here are offset, size, ratio, peers, clients",
 		"verify = true":                      "under the line [peers.tls]",
 		"[peers.tls]":                        "start each with the line [[peers]]",
-		"[clients.a]\nnmae = 'x'":            `line 2: unknown key "clients.a.nmae": did you mean "name"?`,
+		"[clients.a]\nnaem = 'x'":            `line 2: unknown key "clients.a.naem": did you mean "name"?`,
 		"[[peers]]\nports = [\n1,\n70000]":   "line 4: peers.ports takes a whole number from 0 to 65535",
 		"peers = [{name = 'a', name = 'b'}]": "peers.name is already set on line 1",
 		"peers = []\n[[peers]]":              "line 2: peers is already set on line 1",
