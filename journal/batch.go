@@ -19,9 +19,11 @@ type Batch struct {
 // NewBatch returns an empty batch that holds 1 MiB, or what a segment holds if that is less.
 // Any goroutine may call it. Its memory is freed once the Batch is unreachable.
 func (l *Log) NewBatch() *Batch {
-	b := &Batch{buffer: disk.Map(l.batchSize), used: batchHeaderSize}
-	clear(b.buffer) // Take the page faults now.
-	runtime.AddCleanup(b, disk.Unmap, b.buffer)
+	b := &Batch{buffer: l.store.allocate(l.batchSize), used: batchHeaderSize}
+	if !l.store.simulated {
+		clear(b.buffer) // Take the page faults now.
+		runtime.AddCleanup(b, disk.Unmap, b.buffer)
+	}
 	return b
 }
 

@@ -1,8 +1,16 @@
 package journal
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 const damageCure = "restore it from a copy of this data directory, or accept the loss with `spindle journal repair`"
+
+// ErrDamaged matches, by errors.Is, each refusal of a node's own damaged files, which AcceptLoss
+// cures: a *Damage, two damaged copies of the identity, or an unfinished repair. It does not match
+// a journal or an identity that is wholly missing, another node's segment, or a newer format.
+var ErrDamaged = errors.New("damaged")
 
 // Damage is the error for records that should be in a segment and cannot be read.
 type Damage struct {
@@ -23,6 +31,11 @@ func (d *Damage) Error() string {
 		lost = fmt.Sprintf("sequences %d to %d", d.First, d.Last)
 	}
 	return fmt.Sprintf("journal: %s, offset %d: %v, so %s cannot be read; %s", d.File, d.Offset, d.cause, lost, damageCure)
+}
+
+// Is matches ErrDamaged, unless the segment is another node's.
+func (d *Damage) Is(target error) bool {
+	return target == ErrDamaged && !errors.Is(d.cause, errForeign)
 }
 
 // explain turns a *fault into a *Damage, and returns other errors as they are.

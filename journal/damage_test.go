@@ -32,7 +32,7 @@ func newSpecimen(t *testing.T) specimen {
 
 // copy returns a specimen that a test may damage.
 func (s specimen) copy(t *testing.T) specimen {
-	copied, err := newStore(s.disk, t.TempDir())
+	copied, err := newStore(s.environment, t.TempDir())
 	must(t, err)
 	must(t, os.CopyFS(copied.dir, os.DirFS(s.dir)))
 	return specimen{copied, t}

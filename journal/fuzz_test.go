@@ -41,7 +41,7 @@ func FuzzSegment(f *testing.F) {
 			last, count = r.Sequence, count+1
 			return nil
 		}
-		_, readErr := readFrom(d, simulatedDir, 0, visit)
+		_, readErr := simulation(d, 1).ReadFrom(simulatedDir, 0, visit)
 		readCount := count
 		c.tags, count = nil, 0
 		l, openErr := open(env, simulatedDir, small, visit)

@@ -3,7 +3,7 @@ package journal
 import (
 	"bytes"
 	cryptorand "crypto/rand"
-	"errors"
+	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
 	"strconv"
@@ -29,7 +29,8 @@ type identity struct {
 	// catches up with cutSegment once a run that reported the cut has closed.
 	cutSegment, cutReported uint64
 
-	repairing uint64 // 1 while AcceptLoss moves files.
+	// While AcceptLoss moves files, these are 1 and its Loss.Committed.
+	repairing, repairCommitted uint64
 }
 
 func (id *identity) start() link { return link{id.firstSequence, uint32(id.firstPrevious)} }
@@ -56,12 +57,13 @@ var identityLines = [...]struct {
 	{"cut_segment", 10, 0},
 	{"cut_reported", 10, 0},
 	{"repairing", 10, 0},
+	{"repair_committed", 10, 0},
 }
 
 func (id *identity) values() [len(identityLines)]*uint64 {
 	return [...]*uint64{
 		&id.node, &id.firstSegment, &id.lastSegment, &id.firstOffset, &id.firstSequence, &id.firstPrevious,
-		&id.reached, &id.cutSegment, &id.cutReported, &id.repairing,
+		&id.reached, &id.cutSegment, &id.cutReported, &id.repairing, &id.repairCommitted,
 	}
 }
 
@@ -81,7 +83,7 @@ func (id *identity) encode(scratch []byte) []byte {
 	return append(p, '\n')
 }
 
-var errIdentity = errors.New("both copies in it are damaged; " + damageCure)
+var errIdentity = fmt.Errorf("both copies in it are %w; %s", ErrDamaged, damageCure)
 
 // decodeIdentity accepts exactly what encode writes.
 func decodeIdentity(text []byte) (identity, error) {

@@ -125,7 +125,7 @@ func (s *store) inventory() (inventory, error) {
 func (s *store) mismatch(inv *inventory) error {
 	switch {
 	case inv.repairing != 0:
-		return fmt.Errorf("journal: a repair of %s is unfinished; run `spindle journal repair` again", s.dir)
+		return fmt.Errorf("journal: a repair of %s is unfinished, so it is still %w; run `spindle journal repair` again", s.dir, ErrDamaged)
 	case inv.node == 0 && len(inv.indexes) > 0:
 		return fmt.Errorf("journal: %s has segments, but %s is missing; %s", s.segmentDir, s.identityPath, damageCure)
 	case inv.node != 0 && inv.lastSegment >= inv.firstSegment && len(inv.indexes) == 0:

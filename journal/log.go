@@ -47,6 +47,8 @@ type Log struct {
 	head    atomic.Uint64 // Publishes, before last, the packed position where that batch ends.
 	written atomic.Uint64
 
+	committed atomic.Uint64 // As set; the highest number until then.
+
 	boundaryMutex sync.Mutex // Never held during I/O.
 	boundary      boundary   // The newest that the writer has crossed.
 
@@ -93,6 +95,18 @@ func (l *Log) First() uint64 { return l.identity.first.Load() }
 
 // Last returns the sequence of the last durable record, or First()-1 if there is none.
 func (l *Log) Last() uint64 { return l.last.Load() }
+
+// SetCommitted says, with one atomic store, that the records up to a sequence will never be
+// dropped. It may lie beyond Last. A replicated node calls it before it makes a Tail, and never
+// lowers it.
+func (l *Log) SetCommitted(sequence uint64) { l.committed.Store(sequence) }
+
+// Committed returns the commit point: the lower of Last and what SetCommitted was given, or Last
+// if it was never called.
+func (l *Log) Committed() uint64 { return min(l.committed.Load(), l.Last()) }
+
+// ID returns the node's id, which is random and never zero.
+func (l *Log) ID() uint64 { return l.identity.get().node }
 
 // DirectIO reports whether writes use O_DIRECT. If not, they use O_DSYNC alone, and shortfall
 // says what is missing and how to get it.

@@ -3,8 +3,6 @@ package journal
 import (
 	"errors"
 	"io/fs"
-
-	"github.com/spindle/spindle/internal/disk"
 )
 
 // Loss is what AcceptLoss did, or would do.
@@ -15,6 +13,8 @@ type Loss struct {
 	First, Last uint64
 	// Highest is the highest sequence known to have existed. Those after Last are lost.
 	Highest uint64
+	// Committed is the highest commit point in any valid batch header, kept or given up.
+	Committed uint64
 	// Files hold the bytes that this call moved aside. They end in ".lost", lie beside the
 	// segments, and stay until the operator removes them.
 	Files []string
@@ -27,11 +27,12 @@ type Loss struct {
 // It takes the directory's lock. With apply false it only reports. If it is interrupted, Open
 // refuses the journal until it has been called again.
 func AcceptLoss(dir string, covered uint64, apply bool) (Loss, error) {
-	return acceptLoss(environment{disk: disk.OS{LockPatience: lockPatience}, random: newRandom()}, dir, covered, apply)
+	return (*Simulation)(nil).AcceptLoss(dir, covered, apply)
 }
 
-func acceptLoss(env environment, dir string, covered uint64, apply bool) (Loss, error) {
-	s, err := newStore(env.disk, dir)
+// AcceptLoss is the package's [AcceptLoss], on the simulation's disk.
+func (sim *Simulation) AcceptLoss(dir string, covered uint64, apply bool) (Loss, error) {
+	s, err := newStore(sim.environment(), dir)
 	if err != nil {
 		return Loss{}, err
 	}
@@ -43,7 +44,7 @@ func acceptLoss(env environment, dir string, covered uint64, apply bool) (Loss, 
 		return Loss{}, err
 	}
 	defer s.disk.Close(lock)
-	r, err := newRepair(s, env.random)
+	r, err := newRepair(s)
 	if err != nil {
 		return Loss{}, err
 	}
@@ -71,7 +72,7 @@ type repair struct {
 }
 
 // newRepair returns a repair, which must be released.
-func newRepair(s *store, random func() uint64) (*repair, error) {
+func newRepair(s *store) (*repair, error) {
 	if err := s.flushIdentity(); err != nil {
 		return nil, err
 	}
@@ -88,7 +89,7 @@ func newRepair(s *store, random func() uint64) (*repair, error) {
 	}
 	r := &repair{found: inv, rebuilt: inv.node == 0}
 	if r.rebuilt {
-		r.found.identity = s.guessIdentity(inv.indexes, random())
+		r.found.identity = s.guessIdentity(inv.indexes, s.random())
 	}
 	r.scanner = newScanner(s, access{alignment: minBlockSize}, r.found)
 	r.flush = true
@@ -132,11 +133,14 @@ func (r *repair) plan(covered uint64) error {
 			return err
 		}
 		if last := r.next.sequence - 1; err == nil && r.id.firstSequence-1 <= covered && covered <= last {
-			r.loss = Loss{First: r.id.firstSequence, Last: last, Highest: last}
+			r.loss = Loss{First: r.id.firstSequence, Last: last, Highest: last, Committed: r.committed}
 			return nil
 		}
 	}
 	r.loss = Loss{Changed: true, First: covered + 1, Last: covered, Highest: max(covered, r.id.reached, r.id.firstSequence-1)}
+	if err := r.findCommitted(); err != nil {
+		return err
+	}
 	r.bridge = true
 	for search := (position{r.id.firstSegment, int64(r.id.firstOffset)}); ; {
 		run, err := r.nextStretch(search)
@@ -148,6 +152,25 @@ func (r *repair) plan(covered uint64) error {
 			search.offset++ // Past a bad batch with a good header.
 		}
 	}
+}
+
+// findCommitted looks at every block that can be read, even in a segment whose header is damaged.
+func (r *repair) findCommitted() error {
+	r.salvage = true
+	defer func() { r.close(); r.salvage = false }()
+	for _, index := range r.found.indexes {
+		err := r.open(index)
+		for offset := int64(minBlockSize); r.index == index && offset < r.extent() && unlessFault(err) == nil; offset += minBlockSize {
+			var p []byte
+			p, err = r.read(offset, batchHeaderSize)
+			r.header(p)
+		}
+		if unlessFault(err) != nil {
+			return err
+		}
+	}
+	r.loss.Committed = max(r.committed, r.id.repairCommitted)
+	return nil
 }
 
 // nextStretch follows the chain from the first batch header at or after a place. It returns the

@@ -107,6 +107,6 @@ func TestRepairNeedsAJournalAndItsLock(t *testing.T) {
 		wantError(t, err, "holds no journal")
 	}
 	l := reopen(t, dir, small, 0)
-	_, err := acceptLoss(simulated(disk.OS{}, 1), l.store.dir, 0, false)
+	_, err := simulation(disk.OS{}, 1).AcceptLoss(l.store.dir, 0, false)
 	wantError(t, err, "in use by another process")
 }

@@ -3,6 +3,7 @@ package journal
 import (
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/spindle/spindle/internal/disk"
@@ -23,6 +24,15 @@ type Options struct {
 	First uint64
 	// KeepFree is the first setting of [Log.KeepFree].
 	KeepFree int64
+	// Batch, if set, gets the commit point that is recorded in each good batch that Open reads,
+	// before replay gets that batch's records.
+	Batch func(committed uint64)
+	// BeforeCut, if set, is called before anything is changed on account of a torn or damaged last
+	// batch, with the highest commit point in any valid batch header that Open saw, those of bad
+	// batches included. Open returns its error as it is, and has then cut nothing.
+	BeforeCut func(committed uint64) error
+	// Simulation, if set, replaces the disk and the source of randomness.
+	Simulation *Simulation
 }
 
 const (
@@ -40,15 +50,7 @@ const (
 // After a crash, a bad last batch is cut and reported by Notices. Any other damage to a segment is
 // a *Damage; the records before it have then been replayed.
 func Open(dir string, o Options, replay func(*Record) error) (*Log, error) {
-	return open(environment{disk: disk.OS{LockPatience: lockPatience}, random: newRandom()}, dir, o, replay)
-}
-
-// environment is what a simulation replaces.
-type environment struct {
-	disk   disk.Disk
-	random func() uint64 // For the node id and salts; never zero.
-	// inline prepares segments on the calling goroutine, so that a seed fixes the order of I/O.
-	inline bool
+	return open(o.Simulation.environment(), dir, o, replay)
 }
 
 func open(env environment, dir string, o Options, replay func(*Record) error) (*Log, error) {
@@ -58,7 +60,7 @@ func open(env environment, dir string, o Options, replay func(*Record) error) (*
 	if replay == nil {
 		replay = ignore
 	}
-	s, err := newStore(env.disk, dir)
+	s, err := newStore(env, dir)
 	if err != nil {
 		return nil, err
 	}
@@ -66,13 +68,14 @@ func open(env environment, dir string, o Options, replay func(*Record) error) (*
 		return nil, err
 	}
 	l := &Log{store: s}
+	l.committed.Store(math.MaxUint64)
 	if l.lock, err = s.lock(); err != nil {
 		return nil, err
 	}
-	if err := l.recover(env, o, replay); err != nil {
+	if err := l.recover(o, replay); err != nil {
 		return nil, errors.Join(err, s.disk.Close(l.lock))
 	}
-	if err := l.resume(env.inline); err != nil {
+	if err := l.resume(); err != nil {
 		l.preparer.stop()
 		return nil, errors.Join(err, l.release())
 	}
@@ -88,20 +91,25 @@ func (s *store) lock() (disk.Handle, error) {
 }
 
 // recover replays the log and finds where it goes on. It changes nothing in a log that it refuses.
-func (l *Log) recover(env environment, o Options, replay func(*Record) error) error {
-	inv, err := l.identify(o.First, env.random)
+func (l *Log) recover(o Options, replay func(*Record) error) error {
+	inv, err := l.identify(o.First)
 	if err != nil {
 		return err
 	}
-	if err := l.configure(o, env.random); err != nil {
+	if err := l.configure(o); err != nil {
 		return err
 	}
 	l.pool.keepFree.Store(o.KeepFree)
 	scan := newScanner(l.store, l.access, inv)
 	defer scan.release()
-	scan.flush, scan.from, scan.visit = true, o.From, replay
+	scan.flush, scan.from, scan.visit, scan.onBatch = true, o.From, replay, o.Batch
 	if err := scan.run(); err != nil {
 		return scan.explain(err)
+	}
+	if len(scan.debris) > 0 && o.BeforeCut != nil {
+		if err := o.BeforeCut(scan.committed); err != nil {
+			return err
+		}
 	}
 	l.preparer.newest = scan.newest
 	l.written.Store(scan.written)
@@ -131,7 +139,7 @@ func (l *Log) settleEnd(scan *scanner) error {
 }
 
 // identify loads the identity or makes one, and flushes the directories.
-func (l *Log) identify(first uint64, random func() uint64) (inventory, error) {
+func (l *Log) identify(first uint64) (inventory, error) {
 	s := l.store
 	if err := s.flushIdentity(); err != nil {
 		return inventory{}, err
@@ -141,7 +149,7 @@ func (l *Log) identify(first uint64, random func() uint64) (inventory, error) {
 		return inv, err
 	}
 	if inv.node == 0 {
-		inv.identity = identity{node: random(), firstSegment: 1, firstSequence: max(first, 1)}
+		inv.identity = identity{node: s.random(), firstSegment: 1, firstSequence: max(first, 1)}
 		if err := s.createIdentity(inv.identity); err != nil {
 			return inv, err
 		}
@@ -163,7 +171,7 @@ func (s *store) settleDirs() error {
 }
 
 // configure fits the sizes and the way of writing to the file system.
-func (l *Log) configure(o Options, random func() uint64) (err error) {
+func (l *Log) configure(o Options) (err error) {
 	if l.access, l.shortfall, err = l.store.probe(); err != nil {
 		return err
 	}
@@ -181,7 +189,7 @@ func (l *Log) configure(o Options, random func() uint64) (err error) {
 	// A multiple of every block size, so that padding fits whichever segment takes the batch.
 	l.batchSize = int(min(maxBatchSize, template.size-maxBlockSize))
 	l.pool = &pool{store: l.store, dir: l.lock, segmentSize: template.size}
-	l.preparer = &preparer{store: l.store, identity: l.identity, pool: l.pool, random: random, mode: l.access.mode, template: template}
+	l.preparer = &preparer{store: l.store, identity: l.identity, pool: l.pool, mode: l.access.mode, template: template}
 	return nil
 }
 
@@ -200,12 +208,12 @@ func (s *store) probe() (a access, shortfall string, err error) {
 }
 
 // resume opens the segment that takes the next batch. A full disk is left for Commit to report.
-func (l *Log) resume(inline bool) error {
+func (l *Log) resume() error {
 	l.segment.index = l.resumeAt.segment
 	if l.resumeAt.offset != 0 {
 		l.segment.index-- // So that rolling arrives at the end's own segment.
 	}
-	l.preparer.start(l.segment.index+1, inline)
+	l.preparer.start(l.segment.index + 1)
 	if err := l.roll(); !errors.Is(err, ErrFull) {
 		return err
 	}

@@ -30,7 +30,6 @@ type preparer struct {
 	store    *store
 	identity *identityFile
 	pool     *pool
-	random   func() uint64
 	mode     disk.Mode
 	template segmentHeader // The block size, size and node of a new segment.
 
@@ -51,9 +50,9 @@ type preparer struct {
 var errStopping = errors.New("the journal is closing")
 
 // start readies the preparer, which must then be stopped.
-func (p *preparer) start(first uint64, inline bool) {
-	p.wanted, p.zeros = first, disk.Map(fillSize)
-	if inline {
+func (p *preparer) start(first uint64) {
+	p.wanted, p.zeros = first, p.store.allocate(int(min(fillSize, p.template.size)))
+	if p.store.simulated {
 		return
 	}
 	p.wakeup = make(chan struct{}, 1)
@@ -125,7 +124,7 @@ func (p *preparer) stop() {
 	if p.spare.size != 0 {
 		_ = p.store.disk.Close(p.spare.handle) // Nothing was written through it.
 	}
-	disk.Unmap(p.zeros)
+	p.store.free(p.zeros)
 }
 
 // borrow spells a path in a buffer. Neither the disk nor an error keeps the string.
@@ -160,7 +159,7 @@ func (p *preparer) prepare(index uint64) (segment, error) {
 
 func (p *preparer) create(path string, index uint64) error {
 	header := p.template
-	header.index, header.salt = index, p.random()
+	header.index, header.salt = index, p.store.random()
 	for old, ok := p.pool.take(0); ok; old, ok = p.pool.take(0) {
 		p.pool.diskBytes.Add(-header.size)
 		err := p.store.publish(p.borrow(&p.draft, old, freeSuffix), path, p.mode, func(h disk.Handle) error { return p.restamp(h, header) })
@@ -187,8 +186,8 @@ func (p *preparer) fill(h disk.Handle, header segmentHeader) error {
 	err := p.store.disk.Reserve(h, header.size)
 	header.encode(p.zeros)
 	defer clear(p.zeros[:segmentHeaderSize])
-	for offset := int64(0); err == nil && offset < header.size; offset += fillSize {
-		err = p.store.disk.WriteAt(h, p.zeros[:min(fillSize, header.size-offset)], offset)
+	for offset := int64(0); err == nil && offset < header.size; offset += int64(len(p.zeros)) {
+		err = p.store.disk.WriteAt(h, p.zeros[:min(int64(len(p.zeros)), header.size-offset)], offset)
 		clear(p.zeros[:segmentHeaderSize])
 		if p.stopping.Load() {
 			err = errStopping

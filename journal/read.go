@@ -3,8 +3,6 @@ package journal
 import (
 	"errors"
 	"fmt"
-
-	"github.com/spindle/spindle/internal/disk"
 )
 
 // ErrTrimmed means that the records that a reader wants next are no longer in the log.
@@ -19,12 +17,18 @@ type End struct {
 	Torn   bool
 	File   string
 	Offset int64
+	// Committed is the highest commit point in the batch headers that the reader saw, that of a
+	// bad last batch included. It may lie beyond Last.
+	Committed uint64
 }
 
 // First returns the sequence at which the log in a data directory starts. It takes no lock, and
 // reads only the identity.
-func First(dir string) (uint64, error) {
-	s, err := newStore(disk.OS{}, dir)
+func First(dir string) (uint64, error) { return (*Simulation)(nil).First(dir) }
+
+// First is the package's [First], on the simulation's disk.
+func (sim *Simulation) First(dir string) (uint64, error) {
+	s, err := newStore(sim.environment(), dir)
 	if err != nil {
 		return 0, err
 	}
@@ -53,11 +57,12 @@ func Read(dir string, visit func(*Record) error) error {
 // It sees at least every record committed before the call, or returns ErrTrimmed. A bad last batch
 // that a start would cut is the end of the log; any other damage is an error, as for Open.
 func ReadFrom(dir string, from uint64, visit func(*Record) error) (End, error) {
-	return readFrom(disk.OS{}, dir, from, visit)
+	return (*Simulation)(nil).ReadFrom(dir, from, visit)
 }
 
-func readFrom(d disk.Disk, dir string, from uint64, visit func(*Record) error) (End, error) {
-	s, err := newStore(d, dir)
+// ReadFrom is the package's [ReadFrom], on the simulation's disk.
+func (sim *Simulation) ReadFrom(dir string, from uint64, visit func(*Record) error) (End, error) {
+	s, err := newStore(sim.environment(), dir)
 	if err != nil {
 		return End{}, err
 	}
@@ -93,7 +98,7 @@ func (s *scanner) readToEnd() (End, error) {
 	if err != nil {
 		return End{}, s.explain(err)
 	}
-	end := End{Last: s.next.sequence - 1}
+	end := End{Last: s.next.sequence - 1, Committed: s.committed}
 	if len(s.debris) > 0 && s.at == suspect {
 		end.Torn, end.File, end.Offset = true, s.store.segmentPath(s.debris[0].segment), s.debris[0].offset
 	}

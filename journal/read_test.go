@@ -59,7 +59,7 @@ func TestReadOvertakenByTheWriter(t *testing.T) {
 			commit(t, l, 20, 1)
 		}
 	}}
-	_, err := readFrom(racing, simulatedDir, 0, c.visit)
+	_, err := simulation(racing, 1).ReadFrom(simulatedDir, 0, c.visit)
 	must(t, err)
 	if len(c.tags) <= 31 {
 		t.Errorf("Read stopped after %d records, before the roll that it had seen", len(c.tags))

@@ -38,9 +38,9 @@ func (r *repair) apply() error {
 	})
 }
 
-// begin marks the identity, and saves in it the highest sequence, whose traces are about to go.
+// begin marks the identity, and saves in it the highest sequence and commit point, whose traces are about to go.
 func (r *repair) begin() (*identityFile, error) {
-	mark := func(id *identity) { id.repairing, id.reached = 1, r.loss.Highest }
+	mark := func(id *identity) { id.repairing, id.reached, id.repairCommitted = 1, r.loss.Highest, r.loss.Committed }
 	if r.rebuilt {
 		mark(&r.found.identity)
 		if err := r.store.createIdentity(r.found.identity); err != nil {

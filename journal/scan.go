@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"math"
 	"unsafe"
-
-	"github.com/spindle/spindle/internal/disk"
 )
 
 // scanner reads a journal from a sequence on, and changes nothing. It follows the chain of batches
@@ -25,13 +23,16 @@ type scanner struct {
 	bridge bool   // Pass over bad segments, in case the chain goes on without them.
 
 	visit      func(*Record) error
-	from, upTo uint64 // The sequences still to be visited.
+	onBatch    func(committed uint64) // If set, is called for each good batch, before visit.
+	from, upTo uint64                 // The sequences still to be visited.
 
 	at      position // Where the chain ends so far; zero before the scan has found its place.
 	next    link
 	pending []byte   // The records before at that are not yet visited, in the window's buffer.
 	debris  []debris // Beyond at.
 	written uint64   // Bytes in the batches that had records to visit.
+
+	committed uint64 // The highest commit point in any header so far, even of a bad batch.
 }
 
 // debris is what was written in the rest of one segment.
@@ -47,7 +48,7 @@ func ignore(*Record) error { return nil }
 // newScanner returns a scanner for the whole log, which must be released.
 func newScanner(s *store, a access, inv inventory) *scanner {
 	return &scanner{
-		window: window{store: s, access: a, node: inv.node, ahead: windowSize, buffer: disk.Map(windowSize)},
+		window: window{store: s, access: a, node: inv.node, ahead: windowSize},
 		id:     inv.identity, newest: inv.newest(),
 		visit: ignore, upTo: math.MaxUint64,
 	}
@@ -55,7 +56,9 @@ func newScanner(s *store, a access, inv inventory) *scanner {
 
 func (s *scanner) release() {
 	s.close()
-	disk.Unmap(s.buffer)
+	if s.buffer != nil {
+		s.store.free(s.buffer)
+	}
 }
 
 // run visits records up to s.upTo or the end of the log. After an error it may be called again.
@@ -96,7 +99,7 @@ func (s *scanner) takeBatch() (bool, error) {
 		return false, err
 	}
 	p, err := s.read(s.at.offset, batchHeaderSize)
-	h, ok := decodeBatchHeader(p, s.salt)
+	h, ok := s.header(p)
 	if !ok {
 		return false, err
 	}
@@ -110,12 +113,24 @@ func (s *scanner) takeBatch() (bool, error) {
 	if !wellFormed(records, &h) {
 		return false, &fault{s.at, errors.New("the batch has a good checksum but malformed records")}
 	}
+	if s.onBatch != nil {
+		s.onBatch(h.committed)
+	}
 	s.at.offset += h.span(s.blockSize)
 	if s.next = h.following(); s.next.sequence > s.from {
 		s.pending = records
 		s.written += uint64(h.span(s.blockSize))
 	}
 	return true, nil
+}
+
+// header decodes a batch header of the open segment, and notes its commit point.
+func (s *scanner) header(p []byte) (batchHeader, bool) {
+	h, ok := decodeBatchHeader(p, s.salt)
+	if ok {
+		s.committed = max(s.committed, h.committed)
+	}
+	return h, ok
 }
 
 // records returns those of the batch at an offset of the open segment, or nil if they are bad.
@@ -224,7 +239,7 @@ func (s *scanner) sweep(from, except position) (found finding, err error) {
 			return found, err
 		}
 		end := at.offset + int64(len(block))
-		switch h, ok := decodeBatchHeader(block, s.salt); {
+		switch h, ok := s.header(block); {
 		case ok && at != except:
 			return finding{header: true, batchHeader: h, offset: at.offset}, nil
 		case s.recycled && bearsSalt(block, s.salt):

@@ -8,7 +8,7 @@ import (
 	"github.com/spindle/spindle/internal/disk"
 )
 
-// Scrub checks every batch that was committed before the call, reading from the disk itself at
+// Scrub checks every batch up to Committed at the time of the call, reading from the disk itself at
 // about bytesPerSecond, or at full speed if that is not positive. It runs beside Commit and Trim,
 // and skips what is trimmed meanwhile. It returns the first *Damage that it finds, or ctx's error.
 //
@@ -18,8 +18,11 @@ func (l *Log) Scrub(ctx context.Context, bytesPerSecond int64) error {
 	t := l.Tail(0)
 	defer t.Close()
 	t.scan.ahead, t.scan.flush = fillSize, l.access.mode&disk.Direct == 0
+	if l.store.simulated {
+		bytesPerSecond = 0
+	}
 	t.scan.pace = func(bytes int) error { return pause(ctx, bytes, bytesPerSecond) }
-	for last := l.Last(); ; t.scan.from = 0 {
+	for last := l.Committed(); ; t.scan.from = 0 {
 		if err := t.Read(last, ignore); !errors.Is(err, ErrTrimmed) {
 			return err
 		}

@@ -63,7 +63,7 @@ func (s *scanner) firstLink(index uint64) (first link, ok bool, err error) {
 		return link{}, false, unlessFault(err)
 	}
 	p, err := s.peek(s.blockSize, batchHeaderSize)
-	h, ok := decodeBatchHeader(p, s.salt)
+	h, ok := s.header(p)
 	return h.link, ok, unlessFault(err)
 }
 

@@ -10,7 +10,7 @@ import (
 
 // rot deletes a segment, or flips a bit: in the identity, anywhere in a segment, or in the newest batch.
 func (w *world) rot() {
-	s, err := newStore(w.disk, simulatedDir)
+	s, err := newStore(w.sim.environment(), simulatedDir)
 	must(w.t, err)
 	indexes, err := s.list(segmentSuffix)
 	must(w.t, err)
@@ -58,10 +58,10 @@ func (w *world) contents(path string) []byte {
 // repair accepts the loss, through as many crashes as it takes. Every attempt must keep what the
 // first report promised, and that must be all that a reader could reach from the snapshot.
 func (w *world) repair() {
-	plan, err := acceptLoss(w.env, simulatedDir, w.covered, false)
+	plan, err := w.sim.AcceptLoss(simulatedDir, w.covered, false)
 	w.require(err == nil, "a report failed", err)
 	reachable := w.newAuditor()
-	_, _ = readFrom(w.disk, simulatedDir, w.covered+1, reachable.visit) // It stops at the damage.
+	_, _ = w.sim.ReadFrom(simulatedDir, w.covered+1, reachable.visit) // It stops at the damage.
 	w.require(plan.First <= w.covered+1 && plan.Last >= max(w.covered, reachable.last), "a repair gives up too much", nil)
 	w.require(plan.Highest >= max(plan.Last, w.saved), "a repair understates the loss", nil)
 	for !w.attemptRepair(plan) {
@@ -75,17 +75,17 @@ func (w *world) repair() {
 		w.met.repairs++
 	}
 	a := w.newAuditor()
-	_, err = readFrom(w.disk, simulatedDir, 0, a.visit)
+	_, err = w.sim.ReadFrom(simulatedDir, 0, a.visit)
 	w.require(err == nil && a.saw(plan.First, plan.Last), "a repair did not keep what it said", err)
 }
 
 func (w *world) attemptRepair(plan Loss) (done bool) {
 	w.arm()
-	loss, err := acceptLoss(w.env, simulatedDir, w.covered, true)
+	loss, err := w.sim.AcceptLoss(simulatedDir, w.covered, true)
 	if w.struck(err) || disk.IsFull(err) {
 		w.met.repairCrashes++
 		w.reboot()
-		end, err := readFrom(w.disk, simulatedDir, 0, ignore)
+		end, err := w.sim.ReadFrom(simulatedDir, 0, ignore)
 		w.require(err != nil || end.Last == plan.Last || end.Last < w.covered, "half a repair passes for a journal", nil)
 		return false
 	}

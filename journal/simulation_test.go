@@ -19,10 +19,11 @@ import (
 
 const simulatedDir = "/var/lib/node"
 
-func simulated(d disk.Disk, seed uint64) environment {
-	random := rand.New(rand.NewPCG(seed, 1))
-	return environment{disk: d, random: func() uint64 { return random.Uint64() | 1 }, inline: true}
+func simulation(d disk.Disk, seed uint64) *Simulation {
+	return &Simulation{Disk: d, Random: rand.New(rand.NewPCG(seed, 1)).Uint64}
 }
+
+func simulated(d disk.Disk, seed uint64) environment { return simulation(d, seed).environment() }
 
 func fromEnvironment(t *testing.T, name string, fallback uint64) uint64 {
 	t.Helper()
@@ -79,7 +80,7 @@ type world struct {
 	seed   uint64
 	random *rand.Rand
 	disk   *simdisk.Disk
-	env    environment
+	sim    *Simulation
 	met    *tally
 
 	tag      uint64   // Of the latest batch.
@@ -95,7 +96,7 @@ type world struct {
 func newWorld(t *testing.T, seed uint64, met *tally) *world {
 	kinds := []disk.Traits{{Alignment: 512}, {Alignment: 4096}, {Alignment: 16 << 10}, {Shortfall: "no O_DIRECT"}}
 	d := simdisk.New(seed, kinds[seed%uint64(len(kinds))])
-	return &world{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 2)), disk: d, env: simulated(d, seed), met: met}
+	return &world{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 2)), disk: d, sim: simulation(d, seed), met: met}
 }
 
 func (w *world) require(ok bool, what string, err error) {
@@ -218,7 +219,8 @@ func (w *world) start(fromSnapshot bool) (*Log, error) {
 	if fromSnapshot {
 		o.From = w.covered + 1
 	}
-	l, err := open(w.env, simulatedDir, o, a.visit)
+	o.Simulation = w.sim
+	l, err := Open(simulatedDir, o, a.visit)
 	if a.last > uint64(len(w.promised)) {
 		w.require(a.last == uint64(len(a.possible)), "replay gave part of a batch", err)
 		w.promised, w.doubtful = a.possible, nil
@@ -329,12 +331,12 @@ func (w *world) heal() {
 	w.disk.PowerCycle()
 	a, last := w.newAuditor(), uint64(len(w.promised))
 	from := l.First() + w.random.Uint64N(last+2-l.First())
-	end, err := readFrom(w.disk, simulatedDir, from, a.visit)
-	w.require(err == nil && end == End{Last: last} && a.saw(from, last), "ReadFrom differs from what was acknowledged", err)
+	end, err := w.sim.ReadFrom(simulatedDir, from, a.visit)
+	w.require(err == nil && end.Last == last && !end.Torn && a.saw(from, last), "ReadFrom differs from what was acknowledged", err)
 }
 
 func (w *world) segmentBytes() (total int64) {
-	s, err := newStore(w.disk, simulatedDir)
+	s, err := newStore(w.sim.environment(), simulatedDir)
 	must(w.t, err)
 	names, err := w.disk.List(s.segmentDir)
 	must(w.t, err)

@@ -20,7 +20,7 @@ const (
 
 // store knows the layout of a data directory. It never changes, so goroutines share it.
 type store struct {
-	disk         disk.Disk
+	environment
 	dir          string
 	identityPath string
 	segmentDir   string
@@ -28,7 +28,7 @@ type store struct {
 	cutDir       string
 }
 
-func newStore(d disk.Disk, dir string) (*store, error) {
+func newStore(env environment, dir string) (*store, error) {
 	if dir == "" {
 		return nil, errors.New("journal: no data directory was named")
 	}
@@ -37,7 +37,7 @@ func newStore(d disk.Disk, dir string) (*store, error) {
 		return nil, fmt.Errorf("journal: locate the data directory: %w", err)
 	}
 	return &store{
-		disk:         d,
+		environment:  env,
 		dir:          dir,
 		identityPath: filepath.Join(dir, "identity"),
 		segmentDir:   filepath.Join(dir, "journal"),

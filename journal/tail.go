@@ -22,7 +22,7 @@ func (l *Log) newScanner() *scanner {
 	return newScanner(l.store, l.access, inventory{storedIdentity: storedIdentity{identity: l.identity.get()}})
 }
 
-// Read passes the committed records to visit, from where it last stopped up to upTo or Last,
+// Read passes the committed records to visit, from where it last stopped up to upTo or Committed,
 // whichever is less. It does not wait for more. A record is 8-byte aligned and valid only during
 // the call. An error from visit is returned as it is, and the next Read starts with that record.
 // Other errors are ErrTrimmed, a *Damage, or a failure of the disk.
@@ -33,7 +33,7 @@ func (t *Tail) Read(upTo uint64, visit func(*Record) error) error {
 	}
 	last := t.log.Last()
 	s.head = unpack(t.log.head.Load()) // At or beyond the end of last's batch.
-	s.newest, s.upTo, s.visit = s.head.segment, min(upTo, last), visit
+	s.newest, s.upTo, s.visit = s.head.segment, min(upTo, last, t.log.committed.Load()), visit
 	for {
 		id := t.log.identity.get()
 		id.reached = last

@@ -176,10 +176,10 @@ func (d badSectorDisk) ReadAt(h disk.Handle, p []byte, offset int64) (int, error
 
 func TestUnreadableSectorIsDamage(t *testing.T) {
 	s := newSpecimen(t)
-	env := simulated(badSectorDisk{disk.OS{}, 5 * block}, 1)
-	_, err := open(env, s.dir, small, nil)
+	sim := simulation(badSectorDisk{disk.OS{}, 5 * block}, 1)
+	_, err := open(sim.environment(), s.dir, small, nil)
 	wantError(t, err, "1.segment, offset 20480", "fails to read", "sequences 5 to 5", "spindle journal repair")
-	loss, err := acceptLoss(env, s.dir, 5, true)
+	loss, err := sim.AcceptLoss(s.dir, 5, true)
 	if err != nil || loss.First != 6 || loss.Last != 35 || loss.Highest != 70 {
 		t.Errorf("the repair gave %+v (%v)", loss, err)
 	}

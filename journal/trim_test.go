@@ -152,7 +152,7 @@ func TestSteadyTrimmingRunsOnRecycledSegments(t *testing.T) {
 }
 
 func TestPoolIsBounded(t *testing.T) {
-	s, err := newStore(disk.OS{}, t.TempDir())
+	s, err := newStore(environment{disk: disk.OS{}}, t.TempDir())
 	must(t, errors.Join(err, s.makeDirs(s.segmentDir)))
 	for index := range uint64(20) { // Files without blocks.
 		must(t, errors.Join(os.WriteFile(s.segmentPath(index), nil, 0o600), os.Truncate(s.segmentPath(index), defaultSegmentSize)))
@@ -181,7 +181,7 @@ func TestBadLastBatchInARecycledSegmentIsReported(t *testing.T) {
 	} {
 		s := specimen{l.store, t}.copy(t)
 		s.edit(4, func(p []byte) { damage(p[2*block:]) })
-		if end, err := ReadFrom(s.dir, 0, ignore); err != nil || end != (End{94, true, s.segmentPath(4), 2 * block}) {
+		if end, err := ReadFrom(s.dir, 0, ignore); err != nil || end != (End{94, true, s.segmentPath(4), 2 * block, end.Committed}) {
 			t.Errorf("%s: the log ends with %+v (%v)", name, end, err)
 		}
 		recovered, err := Open(s.dir, small, nil)

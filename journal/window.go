@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,11 +16,12 @@ const windowSize = 4 << 20
 type window struct {
 	store *store
 	access
-	node  uint64                // Whose segments these must be.
-	flush bool                  // Flush each segment before reading it, which also empties its cache.
-	ahead int64                 // How much to read at once, unless more is asked for.
-	head  position              // If set, nothing from here on in its segment is read: a writer is at work there.
-	pace  func(bytes int) error // If set, is called after each read.
+	node    uint64                // Whose segments these must be.
+	flush   bool                  // Flush each segment before reading it, which also empties its cache.
+	ahead   int64                 // How much to read at once, unless more is asked for.
+	head    position              // If set, nothing from here on in its segment is read: a writer is at work there.
+	salvage bool                  // Open a segment even if its header is damaged or its name is wrong.
+	pace    func(bytes int) error // If set, is called after each read.
 
 	segmentHeader // Of the open segment; index is 0 if there is none.
 	handle        disk.Handle
@@ -69,6 +71,8 @@ type position struct {
 	offset  int64
 }
 
+var errForeign = errors.New("the segment belongs to another node")
+
 // open moves the window to a segment, and checks its header.
 func (w *window) open(index uint64) error {
 	if w.index == index {
@@ -100,23 +104,40 @@ func (w *window) readHeader() (err error) {
 		return failed("measure", w.path(), err)
 	}
 	p, err := w.peek(0, segmentHeaderSize)
-	if err != nil {
+	if err != nil && (!w.salvage || asFault(err) == nil) {
 		return err
 	}
 	h, err := decodeSegmentHeader(p)
 	switch {
 	case errors.Is(err, errNewerFormat):
 		return failed("read", w.path(), err)
+	case err != nil && w.salvage:
+		return w.guessSalt()
 	case err != nil:
 	case h.node != w.node:
-		err = fmt.Errorf("the segment belongs to another node, %016x, and this is node %016x", h.node, w.node)
-	case h.index != w.index:
+		err = fmt.Errorf("%w, %016x, and this is node %016x", errForeign, h.node, w.node)
+	case h.index != w.index && !w.salvage:
 		err = fmt.Errorf("the file holds segment %d under the wrong name", h.index)
 	default:
+		h.index = w.index
 		w.segmentHeader = h
 		return nil
 	}
 	return &fault{position{w.index, 0}, err}
+}
+
+// guessSalt takes the salt from the segment's first batch, which no payload can stand in for.
+func (w *window) guessSalt() error {
+	for offset := int64(minBlockSize); offset <= maxBlockSize; offset *= 2 {
+		p, err := w.peek(offset, batchHeaderSize)
+		if len(p) < batchHeaderSize {
+			return cmp.Or[error](err, &fault{position{w.index, 0}, errSegmentHeader})
+		}
+		if w.salt = le.Uint64(p[8:]); w.salt != 0 {
+			return nil
+		}
+	}
+	return &fault{position{w.index, 0}, errSegmentHeader}
 }
 
 // extent returns how much of the open segment may be read.
@@ -159,7 +180,7 @@ func (w *window) fetch(offset, size, ahead int64) ([]byte, error) {
 
 func (w *window) load(offset, end int64) error {
 	w.base, w.held = offset&^(w.alignment-1), nil
-	n, err := w.store.disk.ReadAt(w.handle, w.buffer[:min(roundUp(end, w.alignment)-w.base, windowSize)], w.base)
+	n, err := w.store.disk.ReadAt(w.handle, w.room(int(min(roundUp(end, w.alignment)-w.base, windowSize))), w.base)
 	switch {
 	case errors.Is(err, syscall.EIO):
 		return &fault{position{w.index, offset}, fmt.Errorf("the disk fails to read it (%w)", err)}
@@ -171,6 +192,18 @@ func (w *window) load(offset, end int64) error {
 		return w.pace(n)
 	}
 	return nil
+}
+
+// room returns the start of the buffer. A mapping costs nothing until it is touched; the heap does.
+func (w *window) room(size int) []byte {
+	switch {
+	case size <= len(w.buffer):
+	case w.store.simulated:
+		w.buffer = w.store.allocate(size)
+	default:
+		w.buffer = w.store.allocate(windowSize)
+	}
+	return w.buffer[:size]
 }
 
 func (w *window) path() string { return w.store.segmentPath(w.index) }

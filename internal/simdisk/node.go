@@ -13,6 +13,7 @@ const sectorSize = 512
 type node struct {
 	data, storedData []byte
 	writes           []write
+	diverged         bool // Storing the writes may not make storedData equal to data.
 
 	entries, storedEntries map[string]*node // Nil in a file.
 	changes                []change
@@ -95,6 +96,7 @@ func (n *node) write(w write) {
 // writeThrough stores w alone. Older writes to the same bytes can no longer undo it.
 func (n *node) writeThrough(w write) {
 	n.data, n.storedData = w.apply(n.data), w.apply(n.storedData)
+	n.diverged = n.diverged || len(n.writes) > 0
 	for _, older := range n.writes {
 		from := max(w.offset, older.offset)
 		to := min(w.offset+int64(len(w.data)), older.offset+int64(len(older.data)))
@@ -128,11 +130,14 @@ func (n *node) storeSome(random *rand.Rand) {
 			n.storedData = piece.apply(n.storedData)
 		}
 	}
-	n.writes = nil
+	n.diverged, n.writes = n.diverged || len(n.writes) > 0, nil
 }
 
 func (n *node) forgetCache() {
-	n.data, n.entries = append(n.data[:0], n.storedData...), maps.Clone(n.storedEntries)
+	if n.diverged {
+		n.data, n.diverged = append(n.data[:0], n.storedData...), false
+	}
+	n.entries = maps.Clone(n.storedEntries)
 }
 
 func (n *node) losePower(random *rand.Rand) {

@@ -107,6 +107,7 @@ func (d *Disk) FlipBit(path string, offset int64, bit uint) error {
 		return syscall.EINVAL
 	}
 	file.data[offset] ^= 1 << bit
+	file.diverged = true
 	if offset < int64(len(file.storedData)) {
 		file.storedData[offset] ^= 1 << bit
 	}

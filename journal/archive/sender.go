@@ -132,7 +132,7 @@ func (s *sender) offer() (o offer, err error) {
 			return o, err
 		}
 	}
-	o.Committed = s.Log.Last()
+	o.Committed = s.Log.Committed()
 	if o.Start <= s.sent && s.sent <= o.Committed {
 		err = s.peek(s.sent, func(r *journal.Record) { o.Overlap = sha256.Sum256(r.Bytes()) })
 	}
@@ -163,7 +163,7 @@ func (s *sender) oldestGoodSnapshot(from uint64) (uint64, error) {
 
 // isGood reports whether a snapshot is whole, and of a record that the journal has.
 func (s *sender) isGood(sequence uint64) (good bool) {
-	if sequence < s.Log.First() || sequence > s.Log.Last() {
+	if sequence < s.Log.First() || sequence > s.Log.Committed() {
 		return false
 	}
 	h, _, err := s.snapshots.Check(sequence)
@@ -189,7 +189,7 @@ func (s *sender) sendRecords(ctx context.Context, upTo uint64) error {
 			return err
 		}
 		s.sent = end
-		if err := s.to.mark(s.Log.Last()); err != nil {
+		if err := s.to.mark(s.Log.Committed()); err != nil {
 			return err
 		}
 	}
@@ -214,7 +214,7 @@ func (s *sender) sendSnapshots() error {
 			return err
 		}
 	}
-	return s.to.mark(s.Log.Last())
+	return s.to.mark(s.Log.Committed())
 }
 
 var errRemoved = errors.New("the node has just replaced its snapshot: try again")
@@ -240,7 +240,7 @@ func (s *sender) follow(ctx context.Context) (err error) {
 		case <-ctx.Done():
 			err = ctx.Err()
 		case <-poll.C:
-			err = s.sendRecords(ctx, s.Log.Last())
+			err = s.sendRecords(ctx, s.Log.Committed())
 		case <-heartbeat.C:
 			err = s.sendSnapshots()
 		}

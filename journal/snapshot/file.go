@@ -10,6 +10,8 @@ import (
 // commits would queue behind. It is in bytes.
 const flushEvery = 4 << 20
 
+const closed disk.Handle = -1
+
 // file gives a disk handle the standard interfaces.
 type file struct {
 	disk             disk.Disk
@@ -42,4 +44,11 @@ func (f *file) flush() error {
 	return f.disk.Sync(f.handle)
 }
 
-func (f *file) Close() error { return f.disk.Close(f.handle) }
+// Close forgets the handle, whose number may soon be another file's.
+func (f *file) Close() error {
+	h := f.handle
+	if f.handle = closed; h == closed {
+		return nil
+	}
+	return f.disk.Close(h)
+}

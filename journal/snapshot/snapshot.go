@@ -32,12 +32,15 @@ type Store struct {
 	buffer  []byte
 	encoder *zstd.Encoder
 	decoder *zstd.Decoder
+
+	incoming *Incoming // The latest from Receive.
 }
 
 // In returns the snapshots of a data directory. It touches nothing.
-func In(dataDir string) *Store { return on(disk.OS{}, dataDir) }
+func In(dataDir string) *Store { return On(disk.OS{}, dataDir) }
 
-func on(d disk.Disk, dataDir string) *Store {
+// On is In for another disk, such as a simulated one.
+func On(d disk.Disk, dataDir string) *Store {
 	return &Store{disk: d, dataDir: dataDir, dir: filepath.Join(dataDir, "snapshots"), buffer: make([]byte, 64<<10)}
 }
 
@@ -97,39 +100,58 @@ func (s *Store) Install(sequence uint64, copied io.Reader) error {
 	return err
 }
 
-// publish gives a file its name only once it has been read back from the disk and found whole.
 func (s *Store) publish(sequence uint64, verifiers []func(io.Reader) error, write func(io.Writer) error) (size int64, err error) {
-	draft := filepath.Join(s.dir, "draft")
+	in, err := s.begin("draft", sequence)
+	if err != nil {
+		return 0, err
+	}
+	if err := write(in.file); err != nil {
+		return 0, in.fail(err)
+	}
+	return in.finish(verifiers)
+}
+
+// begin opens an empty draft, in place of any that a crash has left under that name.
+func (s *Store) begin(name string, sequence uint64) (*Incoming, error) {
+	in := &Incoming{store: s, sequence: sequence, draft: filepath.Join(s.dir, name), file: &file{disk: s.disk}}
+	err := s.disk.MakeDir(s.dir)
+	if err == nil {
+		err = s.disk.SyncDir(s.dataDir)
+	}
+	if err == nil {
+		in.file.handle, err = s.disk.Open(in.draft, disk.Write|disk.Create)
+	}
+	if err != nil {
+		return nil, s.writeError(sequence, err)
+	}
+	return in, nil
+}
+
+// finish gives a file its name only once it has been read back from the disk and found whole.
+func (in *Incoming) finish(verifiers []func(io.Reader) error) (size int64, err error) {
+	s := in.store
 	steps := []func() error{
-		func() error { return s.disk.MakeDir(s.dir) },
-		func() error { return s.disk.SyncDir(s.dataDir) },
-		func() error { return s.writeDraft(draft, write) },
+		func() error { return in.err },
+		in.file.flush,
+		in.file.Close,
 		func() (err error) {
-			size, err = s.verifyDraft(draft, sequence, verifiers)
+			size, err = s.verifyDraft(in.draft, in.sequence, verifiers)
 			return err
 		},
-		func() error { return s.disk.Rename(draft, s.Path(sequence)) },
+		func() error { return s.disk.Rename(in.draft, s.Path(in.sequence)) },
 		func() error { return s.disk.SyncDir(s.dir) },
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
-			_ = s.disk.Remove(draft) // If it stays, the next one replaces it.
-			return 0, fmt.Errorf("write %s: %w", s.Path(sequence), err)
+			return 0, in.fail(err)
 		}
 	}
+	in.err = s.writeError(in.sequence, fs.ErrClosed)
 	return size, nil
 }
 
-func (s *Store) writeDraft(path string, write func(io.Writer) error) error {
-	handle, err := s.disk.Open(path, disk.Write|disk.Create)
-	if err != nil {
-		return err
-	}
-	f := &file{disk: s.disk, handle: handle}
-	if err = write(f); err == nil {
-		err = f.flush()
-	}
-	return errors.Join(err, f.Close())
+func (s *Store) writeError(sequence uint64, err error) error {
+	return fmt.Errorf("write %s: %w", s.Path(sequence), err)
 }
 
 func (s *Store) verifyDraft(path string, sequence uint64, verifiers []func(io.Reader) error) (size int64, err error) {
@@ -158,21 +180,28 @@ func (s *Store) decompress(compressed *io.SectionReader, read func(io.Reader) er
 	return read(s.decoder)
 }
 
+// openChecked returns a file that must be closed, unless there is an error.
+func (s *Store) openChecked(path string, sequence uint64) (f *file, h Header, compressed *io.SectionReader, err error) {
+	f = &file{disk: s.disk}
+	if f.handle, err = s.disk.Open(path, 0); err != nil {
+		return nil, h, nil, err
+	}
+	if f.size, err = s.disk.Size(f.handle); err == nil {
+		_ = f.flush() // Only to get past the cache, so a read-only file system may refuse.
+		h, compressed, err = check(f, f.size, sequence, s.buffer)
+	}
+	if err != nil {
+		_ = f.Close() // It was only read.
+	}
+	return f, h, compressed, err
+}
+
 func (s *Store) withChecked(path string, sequence uint64, use func(f *file, h Header, compressed *io.SectionReader) error) error {
-	handle, err := s.disk.Open(path, 0)
+	f, h, compressed, err := s.openChecked(path, sequence)
 	if err != nil {
 		return err
 	}
-	f := &file{disk: s.disk, handle: handle}
 	defer f.Close()
-	if f.size, err = s.disk.Size(handle); err != nil {
-		return err
-	}
-	_ = f.flush() // Only to get past the cache, so a read-only file system may refuse.
-	h, compressed, err := check(f, f.size, sequence, s.buffer)
-	if err != nil {
-		return err
-	}
 	return use(f, h, compressed)
 }
 

@@ -84,7 +84,7 @@ func TestAVerifierCanRefuseASnapshot(t *testing.T) {
 
 func TestEveryFlippedByteIsFound(t *testing.T) {
 	d := simdisk.New(1, disk.Traits{})
-	s := on(d, "/")
+	s := On(d, "/")
 	size, err := write(s, 1)
 	must(t, err)
 	for offset := range size {
@@ -113,7 +113,7 @@ func TestASnapshotIsWholeOrAbsentAfterAnyFault(t *testing.T) {
 	reused := In("")
 	for seed := range uint64(600) {
 		d := simdisk.New(seed, disk.Traits{})
-		s := on(d, "/")
+		s := On(d, "/")
 		s.encoder, s.decoder = reused.encoder, reused.decoder
 		switch at := int(seed/3%20) + 1; seed % 3 {
 		case 0:
@@ -144,7 +144,7 @@ func TestASnapshotIsWholeOrAbsentAfterAnyFault(t *testing.T) {
 // FuzzRead gives each input a right checksum too, so that it reaches the decompressor.
 func FuzzRead(f *testing.F) {
 	d := simdisk.New(1, disk.Traits{})
-	s := on(d, "/")
+	s := On(d, "/")
 	_, err := write(s, 1)
 	must(f, err)
 	var file bytes.Buffer
