@@ -1,14 +1,34 @@
 package appliance
 
-import "github.com/spindle/spindle/netpath"
+import (
+	"net/netip"
+
+	"github.com/spindle/spindle/netpath"
+)
 
 func (n *Node) openPath() (err error) {
+	for _, addr := range n.config.MoreAddresses { // Each is as open as listen is.
+		c := n.config
+		c.Listen = netip.AddrPortFrom(addr, c.Listen.Port())
+		if err := c.checkExposure(); err != nil {
+			return err
+		}
+	}
 	options := netpath.Options{
-		Requests: n.config.Listen, Feed: n.config.Feed, XDP: n.config.PacketPath == XDP,
+		Requests: n.config.Listen, Feed: n.config.Feed, MoreAddresses: n.config.MoreAddresses,
+		XDP: n.config.PacketPath == XDP, VLAN: n.config.VLAN,
 		Multicast: n.config.FeedMulticast, MulticastTTL: n.config.FeedMulticastTTL,
 	}
 	if n.path, n.report, err = netpath.Open(options); err == nil {
 		n.undo = append(n.undo, n.path.Close)
 	}
 	return err
+}
+
+// pathReport is the present state of the path. That of one that cannot say is as it was opened.
+func (n *Node) pathReport() netpath.Report {
+	if reporter, ok := n.path.(netpath.Reporter); ok {
+		return reporter.Report()
+	}
+	return n.report
 }

@@ -26,8 +26,11 @@ type Status struct {
 	Feed       netip.AddrPort `json:"feed"`
 	Admin      netip.AddrPort `json:"admin"`
 	PacketPath string         `json:"packet_path"`
-	DirectIO   bool           `json:"direct_io"`
-	Threads    []ThreadStatus `json:"threads"`
+	NICs       []netpath.NIC  `json:"nics"`
+	// KernelDropped counts the datagrams that the kernel's UDP sockets dropped.
+	KernelDropped uint64         `json:"kernel_dropped"`
+	DirectIO      bool           `json:"direct_io"`
+	Threads       []ThreadStatus `json:"threads"`
 
 	// Missing says what the node runs without, and how to get it.
 	Missing []string `json:"missing"`
@@ -58,10 +61,12 @@ type StageCounters struct {
 
 // Status may be called from any goroutine until Stop, and does not disturb the stages.
 func (n *Node) Status() Status {
+	path := n.pathReport()
 	s := Status{
 		Service: n.state.Service, Role: "primary", AtRisk: true, Intake: n.intake(), Counts: n.pipeline.Counts(), Status: n.keeper.Status(),
 		Listen: n.path.Addr(netpath.Requests), Feed: n.path.Addr(netpath.Feed), Admin: n.admin.addr(),
-		PacketPath: n.report.Kind, Missing: n.missing(), Notices: append([]string{}, n.state.Notices...),
+		PacketPath: path.Kind, NICs: path.NICs, KernelDropped: path.KernelDropped,
+		Missing: n.missing(path.NICs), Notices: append([]string{}, n.state.Notices...),
 	}
 	s.DirectIO, _ = n.state.Log.DirectIO()
 	for _, t := range n.threads.all {
@@ -80,13 +85,17 @@ func (n *Node) intake() string {
 	return "open"
 }
 
-func (n *Node) missing() []string {
+func (n *Node) missing(nics []netpath.NIC) []string {
 	_, directIO := n.state.Log.DirectIO()
-	missing := append([]string{n.report.Shortfall, directIO}, n.threads.plan.Warnings...)
-	if n.config.PacketPath == (PacketPath{}) {
-		missing[0] = `XDP is off, so datagrams go through the kernel's UDP stack. To get it, listen on a NIC's address, ` +
-			`put packet_path = "xdp" in the configuration, and grant CAP_BPF, CAP_NET_ADMIN and CAP_NET_RAW.`
+	var missing []string
+	for _, nic := range nics {
+		missing = append(missing, nic.Shortfall)
 	}
+	if n.config.PacketPath == (PacketPath{}) {
+		missing = append(missing, `XDP is off, so datagrams go through the kernel's UDP stack. To get it, listen on a NIC's address, `+
+			`put packet_path = "xdp" in the configuration, and grant CAP_BPF, CAP_NET_ADMIN and CAP_NET_RAW.`)
+	}
+	missing = append(append(missing, directIO), n.threads.plan.Warnings...)
 	burns := slices.ContainsFunc(n.threads.all, func(t *thread) bool { return t.Wait.Burns() })
 	if burns && !n.config.NoGuard && busyspin.Guard() != nil {
 		missing = append(missing, "The Go scheduler stalls spinning stages every 10 ms, because "+busyspin.Guard().Error()+".")

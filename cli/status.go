@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
 
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/netpath"
 )
 
 type statusCommand struct {
@@ -33,6 +35,10 @@ func describeStatus(w io.Writer, s appliance.Status) {
 		reached("; snapshot at", s.Snapshot), reached("; archived to", s.Archived), reached("; backed up to", s.BackedUp))
 	fmt.Fprintf(w, "addresses\trequests %v, feed %v, admin %v\n", s.Listen, s.Feed, s.Admin)
 	fmt.Fprintf(w, "packet path\t%s\n", s.PacketPath)
+	for _, nic := range s.NICs {
+		describeNIC(w, nic)
+	}
+	fmt.Fprintf(w, "  UDP sockets\t%s dropped\n", number(s.KernelDropped))
 	fmt.Fprintf(w, "direct I/O\t%s\n", choose(s.DirectIO, "yes", "no"))
 	fmt.Fprintf(w, "datagrams\t%s refused, %s malformed, %s unsent; %s refused by the feed; %s repeated requests\n",
 		number(s.Refused), number(s.Malformed), number(s.Unsent), number(s.FeedRefused), number(s.Repeats))
@@ -46,6 +52,17 @@ func describeStatus(w io.Writer, s appliance.Status) {
 	list(w, "Alarms:", s.Alarms)
 	list(w, "Missing:", s.Missing)
 	list(w, "At start:", s.Notices)
+}
+
+func describeNIC(w io.Writer, nic netpath.NIC) {
+	queues := choose(nic.Queues > 0, fmt.Sprintf(" on %d %s", nic.Queues, choose(nic.Queues == 1, "queue", "queues")), "")
+	fmt.Fprintf(w, "  %s\t%s, %s%s, for %s\n", cmp.Or(nic.Name, "any NIC"), nic.State, nic.Kind, queues, strings.Trim(fmt.Sprint(nic.Addresses), "[]"))
+	if c := nic.Counts; nic.Queues > 0 || c != (netpath.Counts{}) {
+		fmt.Fprintf(w, "    frames\t%s steered, %s passed, %s deferred, %s unserved, %s malformed, %s damaged; %s sent\n",
+			number(c.Steered), number(c.Passed), number(c.Deferred), number(c.Unserved), number(c.Malformed), number(c.Damaged), number(c.Sent))
+		fmt.Fprintf(w, "    sockets\t%s dropped, %s ring full, %s fill empty, %s invalid\n",
+			number(c.Dropped), number(c.RingFull), number(c.FillEmpty), number(c.Invalid))
+	}
 }
 
 func reached(what string, sequence uint64) string {

@@ -13,29 +13,23 @@ import (
 
 // attachment is the program on one interface, with a socket on each of its receive queues.
 type attachment struct {
-	nic     *net.Interface
+	nic     net.Interface // As it was at the time.
 	program *steer.Program
 	sockets []*xsk.Socket // The first also sends.
+	epoll   int           // Watches them all.
 	// What the driver answered to the better modes; nil where it agreed.
 	notNative, notZeroCopy error
 }
 
-// steeringRule leaves out a feed on another address, so that one on loopback stays off the wire.
-func steeringRule(kernel *udpPath) steer.Rule {
-	requests, feed := kernel.Addr(Requests), kernel.Addr(Feed)
-	rule := steer.Rule{IP: requests.Addr().As4(), Ports: []uint16{requests.Port()}, MaxPayload: MaxDatagram}
-	if feed.Addr() == requests.Addr() || feed.Addr().IsUnspecified() {
-		rule.Ports = append(rule.Ports, feed.Port())
+func attach(nic net.Interface, addresses []steer.Address, epoll int) (*attachment, error) {
+	if nic.Flags&net.FlagUp == 0 { // A driver might refuse now what it gives once it is up.
+		return nil, unix.ENETDOWN
 	}
-	return rule
-}
-
-func attach(nic *net.Interface, rule steer.Rule) (*attachment, error) {
-	program, err := steer.Load(rule)
+	program, err := steer.Load(addresses)
 	if err != nil {
 		return nil, err
 	}
-	a := &attachment{nic: nic, program: program}
+	a := &attachment{nic: nic, program: program, epoll: epoll}
 	if err = a.attachProgram(); err == nil {
 		err = a.serveQueues()
 	}
@@ -56,12 +50,16 @@ func (a *attachment) attachProgram() error {
 	return nil
 }
 
+// serveQueues gives a socket to each queue that has none.
 func (a *attachment) serveQueues() error {
-	count, err := receiveQueues(a.nic)
+	count, err := receiveQueues(&a.nic)
 	if err != nil {
 		return err
 	}
-	for queue := range count {
+	if count < len(a.sockets) {
+		return fmt.Errorf("%d queues are left of %d", count, len(a.sockets))
+	}
+	for queue := len(a.sockets); queue < count; queue++ {
 		if err := a.serve(queue); err != nil {
 			return fmt.Errorf("queue %d of %d: %w", queue, count, err)
 		}
@@ -78,6 +76,9 @@ func (a *attachment) serve(queue int) error {
 	if err := a.bind(socket, queue); err != nil {
 		return fmt.Errorf("bind: %w", err)
 	}
+	if err := unix.EpollCtl(a.epoll, unix.EPOLL_CTL_ADD, socket.FD, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
+		return fmt.Errorf("watch the socket: %w", err)
+	}
 	return a.program.Serve(queue, socket.FD)
 }
 
@@ -89,6 +90,33 @@ func (a *attachment) bind(socket *xsk.Socket, queue int) error {
 		}
 	}
 	return socket.Bind(a.nic.Index, queue, false)
+}
+
+// mode returns the kind of path, and why it is not better.
+func (a *attachment) mode() (kind, shortfall string) {
+	switch {
+	case a.notNative != nil:
+		return generic, refusal("native XDP", &a.nic, a.notNative)
+	case a.notZeroCopy != nil:
+		return copying, refusal("zero-copy", &a.nic, a.notZeroCopy)
+	}
+	return zeroCopy, ""
+}
+
+func (a *attachment) addTo(c *Counts) {
+	c.Steered += a.program.Count(steer.Steered)
+	c.Passed += a.program.Count(steer.Passed)
+	c.Deferred += a.program.Count(steer.Deferred)
+	c.Unserved += a.program.Count(steer.Unserved)
+	c.Malformed += a.program.Count(steer.Malformed)
+	c.Sent += a.sockets[0].Sender.Sent()
+	for _, socket := range a.sockets {
+		s := socket.Statistics()
+		c.Dropped += s.Rx_dropped
+		c.RingFull += s.Rx_ring_full
+		c.FillEmpty += s.Rx_fill_ring_empty_descs
+		c.Invalid += s.Rx_invalid_descs + s.Tx_invalid_descs
+	}
 }
 
 func (a *attachment) close() error {

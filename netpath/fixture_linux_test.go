@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"net"
 	"net/netip"
+	"os/exec"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -76,6 +78,13 @@ func onLoopback(t *testing.T) *fixture {
 func onNativeXDP(t *testing.T) *fixture {
 	node, client := testenv.VethPair(t)
 	return open(t, node, client, anyPorts(node.Addr, true), "xdp-copy")
+}
+
+func onIPv6XDP(t *testing.T) *fixture {
+	node, client := testenv.VethPair(t)
+	addAddress(t, node, "2001:db8::1/64")
+	addAddress(t, client, "2001:db8::2/64")
+	return open(t, node, client, anyPorts(netip.MustParseAddr("2001:db8::1"), true), "xdp-copy")
 }
 
 // onGenericXDP relies on veth refusing native mode at a large MTU.
@@ -173,7 +182,46 @@ func (f *fixture) echo(conn *net.UDPConn, payload []byte) datagram {
 	return d
 }
 
-func (d *datagram) cameByXDP() bool { return d.from.MAC != [6]byte{} }
+func (f *fixture) now() Report { return f.Path.(Reporter).Report() }
+
+// counts adds up what matters of every NIC.
+func (f *fixture) counts() (steered, sent uint64) {
+	for _, nic := range f.now().NICs {
+		steered, sent = steered+nic.Counts.Steered, sent+nic.Counts.Sent
+	}
+	return steered, sent
+}
+
+// echoByXDP echoes until both ways go by AF_XDP, which the first answers to a new peer do not.
+func (f *fixture) echoByXDP(conn *net.UDPConn) (d datagram) {
+	f.t.Helper()
+	testenv.Await(f.t, "an echo by AF_XDP", func() bool {
+		steered, sent := f.counts()
+		d = f.echo(conn, []byte(conn.LocalAddr().String()))
+		steeredNow, sentNow := f.counts()
+		return steeredNow > steered && sentNow > sent
+	})
+	return d
+}
+
+// settle is an echo after which answers go the best way that there is.
+func (f *fixture) settle(conn *net.UDPConn) datagram {
+	f.t.Helper()
+	if f.report.Kind == "udp" {
+		return f.echo(conn, nil)
+	}
+	return f.echoByXDP(conn)
+}
+
+// ip runs a command of iproute2 in a namespace.
+func ip(t *testing.T, in *testenv.Namespace, arguments string) {
+	t.Helper()
+	in.Do(func() {
+		if output, err := exec.Command(testenv.Tool(t, "ip"), strings.Fields(arguments)...).CombinedOutput(); err != nil {
+			t.Fatalf("ip %s: %v: %s", arguments, err, output)
+		}
+	})
+}
 
 func pattern(size, seed int) []byte {
 	payload := make([]byte, size)

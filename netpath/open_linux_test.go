@@ -42,6 +42,38 @@ func TestBadAddressesNameTheFlagAndTheCure(t *testing.T) {
 	refused(t, Options{Requests: same, Feed: same}, "--listen and --feed", "port of its own")
 }
 
+func TestBadOptionsAreRefused(t *testing.T) {
+	with := func(vlan uint16, more ...string) Options {
+		options := anyPorts(netip.MustParseAddr("127.0.0.1"), false)
+		options.VLAN = vlan
+		for _, addr := range more {
+			options.MoreAddresses = append(options.MoreAddresses, netip.MustParseAddr(addr))
+		}
+		return options
+	}
+	refused(t, with(4095), "vlan 4095", "1 to 4094")
+	refused(t, with(7), "vlan 7", "packet_path")
+	refused(t, with(0, "::ffff:127.0.0.1"), "more_addresses", "served already")
+	refused(t, with(0, "127.0.0.2", "127.0.0.2"), "more_addresses", "served already")
+	refused(t, with(0, "0.0.0.0"), "more_addresses", "no single address")
+	refused(t, with(0, "239.1.1.1"), "more_addresses", "no single address")
+	refused(t, with(0, "203.0.113.7"), "more_addresses", "203.0.113.7", "ip address")
+	refused(t, with(0, strings.Fields(strings.Repeat("127.0.0.2 ", 9))...), "at most 8")
+}
+
+func TestMoreAddressesAnswerEachFromItself(t *testing.T) {
+	options := anyPorts(netip.MustParseAddr("127.0.0.1"), false)
+	options.MoreAddresses = []netip.Addr{netip.MustParseAddr("127.0.0.2"), netip.MustParseAddr("127.0.0.3")}
+	f := open(t, nil, nil, options, "udp")
+	for _, addr := range options.MoreAddresses {
+		for on := range Channel(channelCount) {
+			if d := f.echo(dial(t, nil, netip.AddrPortFrom(addr, f.Addr(on).Port())), nil); d.on != on {
+				t.Errorf("%s: channel %d for %d", addr, d.on, on)
+			}
+		}
+	}
+}
+
 func TestATakenPortIsRefused(t *testing.T) {
 	testenv.Slow(t)
 	taken := onLoopback(t).Addr(Feed)
@@ -87,27 +119,27 @@ func TestRootAnswersLeaveFromTheAddressThatWasAsked(t *testing.T) {
 
 func TestRootAddressesWithoutXDPFallBack(t *testing.T) {
 	node, _ := testenv.VethPair(t)
-	addAddress(t, node, "2001:db8::1/64")
+	addAddress(t, node, "fe80::1/64")
 	onLink(t, node, func(link netlink.Link) error { return netlink.LinkSetMTU(link, 1300) })
 	for addr, words := range map[string][]string{
-		"127.0.0.1":   {"loopback", "--listen"},
-		"0.0.0.0":     {"no single interface", "--listen"},
-		"2001:db8::1": {"IPv6", "--listen"},
-		"192.0.2.1":   {"MTU 1300", "ip link set node0 mtu 1500"},
+		"127.0.0.1":     {"loopback", "--listen"},
+		"0.0.0.0":       {"no single interface", "--listen"},
+		"fe80::1%node0": {"link-local"},
+		"192.0.2.1":     {"MTU 1300", "ip link set node0 mtu 1500"},
 	} {
 		f := open(t, node, node, anyPorts(netip.MustParseAddr(addr), true), "udp")
-		mentions(t, f.report.Shortfall, words...)
+		mentions(t, f.report.NICs[0].Shortfall, words...)
 		f.echo(f.dial(Requests), pattern(MaxDatagram, 0))
 	}
 }
 
 func TestRootLargeMTUShowsInTheReport(t *testing.T) {
-	mentions(t, onGenericXDP(t).report.Shortfall, "native XDP", "MTU 9000", "ip link set node0 mtu 1500")
+	mentions(t, onGenericXDP(t).report.NICs[0].Shortfall, "native XDP", "MTU 9000", "ip link set node0 mtu 1500")
 }
 
 func TestRootCopyModeShowsInTheReport(t *testing.T) {
 	f := onNativeXDP(t)
-	mentions(t, f.report.Shortfall, "zero-copy", "driver veth")
+	mentions(t, f.report.NICs[0].Shortfall, "zero-copy", "driver veth")
 	mentions(t, f.report.Interface, f.node.Interface)
 }
 
@@ -128,7 +160,7 @@ func TestRootPrivilegesDecideThePath(t *testing.T) {
 				defer limitThread(t, test.capabilities)()
 				f = open(t, nil, client, anyPorts(node.Addr, true), test.kind)
 			})
-			mentions(t, f.report.Shortfall, test.says)
+			mentions(t, f.report.NICs[0].Shortfall, test.says)
 			f.echo(f.dial(Requests), []byte("served"))
 			if got := isAttached(t, node); got != (test.kind != "udp") {
 				t.Errorf("attached: %v", got)
@@ -156,7 +188,7 @@ func TestRootASecondNodeOnAnInterfaceFallsBack(t *testing.T) {
 	testenv.Slow(t)
 	first := onNativeXDP(t)
 	second := open(t, first.node, first.client, anyPorts(first.node.Addr, true), "udp")
-	mentions(t, second.report.Shortfall, "other program")
+	mentions(t, second.report.NICs[0].Shortfall, "other program")
 	second.echo(second.dial(Requests), []byte("second"))
 	first.echoByXDP(first.dial(Requests))
 }

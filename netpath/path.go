@@ -2,16 +2,23 @@
 // kernel's UDP sockets.
 //
 //	NIC ─ XDP program ─ ours ─ one AF_XDP socket per queue ─┐
-//	          └─ the rest ─ kernel ─ two UDP sockets ───────┴─ Receive
+//	          └─ the rest ─ kernel ─ UDP sockets ───────────┴─ Receive
 //
-// An answer leaves by the way that its question came.
+// An answer leaves by the route that the kernel would choose, and by AF_XDP if that has a socket.
 package netpath
 
-import "net/netip"
+import (
+	"net/netip"
 
-// MaxDatagram is the largest UDP payload that a Path carries, in bytes. It fits an Ethernet
+	"github.com/spindle/spindle/netpath/internal/frame"
+)
+
+// MaxDatagram is the largest UDP payload that a Path carries: 1,400 bytes. It fits an Ethernet
 // frame under IPv6 with room for a tunnel.
-const MaxDatagram = 1400
+const MaxDatagram = frame.MaxPayload
+
+// MaxMoreAddresses limits Options.MoreAddresses.
+const MaxMoreAddresses = 8
 
 // Channel says which of a node's two UDP ports a datagram uses.
 type Channel uint8
@@ -29,9 +36,10 @@ const channelCount = 2
 type Peer struct {
 	IP   [16]byte // IPv4 is mapped into IPv6.
 	Port uint16
-	MAC  [6]byte // The next hop; zero where the kernel routes.
 
-	local [16]byte // The address that was asked, where a socket listens on many.
+	local [16]byte // The address that was asked.
+	tag   uint16   // For the answer: the VLAN and the priority.
+	mac   [6]byte  // The next hop, but only on a VLAN that the kernel knows nothing of.
 }
 
 // Group returns the peer that stands for Options.Multicast, on the Feed channel. Where there is no
@@ -55,12 +63,14 @@ type Path interface {
 	// for those level-triggered, as poll does.
 	Receive(limit int, deliver func(on Channel, from *Peer, payload []byte)) int
 	// Send queues a copy of payload. It reports false if the queue is full: Flush and try again.
-	// The peer must be a copy of one that Receive delivered, or Group, and payload at most
-	// MaxDatagram long. A datagram that cannot be sent is lost, as it might be on the wire.
+	// The peer is a copy of one that Receive delivered, or Group, or has only IP and Port set.
+	// payload must be at most MaxDatagram long. A datagram that cannot be sent is lost, as it
+	// might be on the wire.
 	Send(on Channel, to *Peer, payload []byte) bool
 	// Flush hands what is queued to the kernel. It reports false if it must be called again.
 	Flush() bool
-	// Descriptors returns the files that become readable when Receive has work.
+	// Descriptors returns the files that become readable when Receive has work. They stay
+	// the same until Close, whatever becomes of the links.
 	Descriptors() []int
 	// Addr returns the address that a channel is bound to.
 	Addr(on Channel) netip.AddrPort
@@ -72,23 +82,16 @@ type Path interface {
 // Options says where a Path listens. Port 0 picks a free port.
 type Options struct {
 	Requests, Feed netip.AddrPort
-	// XDP asks for AF_XDP on the interface that owns the address of Requests, which can reset
-	// that link. The feed shares it if its address is the same or unspecified.
+	// MoreAddresses are further addresses of this host, on which both ports are served.
+	MoreAddresses []netip.Addr
+	// XDP asks for AF_XDP on the NICs that own the address of Requests and MoreAddresses, which
+	// can reset those links. A feed on yet another address goes through the kernel.
 	XDP bool
-	// Multicast is where Group leads, if it is set. Datagrams go there from the feed's address and
-	// port, out of the interface that owns that address.
+	// VLAN, unless 0, is the tag of answers by AF_XDP, in place of the request's own.
+	VLAN uint16
+	// Multicast is where Group leads, if it is set. One copy leaves each interface on which the
+	// feed is served, from the feed's port and its first address there of the group's family.
 	Multicast netip.AddrPort
 	// MulticastTTL is how many hops they live. 0 means 1, which no router forwards.
 	MulticastTTL uint8
-}
-
-// Report says what Open obtained.
-type Report struct {
-	// Kind is "xdp-zero-copy", "xdp-copy", "xdp-generic" or "udp".
-	Kind string
-	// Interface owns the address of Requests. It is empty if no single interface does.
-	Interface string
-	// Shortfall says what is missing, why, and how to get it. It is empty if the best was
-	// obtained or XDP was not asked for.
-	Shortfall string
 }

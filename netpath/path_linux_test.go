@@ -9,10 +9,11 @@ import (
 	"unsafe"
 )
 
-var _ [40 - unsafe.Sizeof(Peer{})]byte
+var _ [42 - unsafe.Sizeof(Peer{})]byte
 
 func TestUDP(t *testing.T)            { testContract(t, onLoopback) }
 func TestRootNativeXDP(t *testing.T)  { testContract(t, onNativeXDP) }
+func TestRootIPv6XDP(t *testing.T)    { testContract(t, onIPv6XDP) }
 func TestRootGenericXDP(t *testing.T) { testContract(t, onGenericXDP) }
 
 // testContract holds a Path to what every kind promises.
@@ -34,11 +35,16 @@ func testContract(t *testing.T, open func(*testing.T) *fixture) {
 func testEcho(t *testing.T, f *fixture) {
 	for _, on := range []Channel{Requests, Feed} {
 		conn := f.dial(on)
+		f.settle(conn)
+		steered, sent := f.counts()
 		for _, size := range []int{0, 1, 17, 18, 19, 64, 1399, MaxDatagram} {
 			d := f.echo(conn, pattern(size, size))
-			if d.on != on || d.from.AddrPort().String() != conn.LocalAddr().String() || d.cameByXDP() != (f.report.Kind != "udp") {
+			if d.on != on || d.from.AddrPort().String() != conn.LocalAddr().String() {
 				t.Fatalf("%d bytes from %s on channel %d came from %+v on %d", size, conn.LocalAddr(), on, d.from, d.on)
 			}
+		}
+		if steeredNow, sentNow := f.counts(); f.report.Kind != "udp" && (steeredNow != steered+8 || sentNow != sent+8) {
+			t.Errorf("of 8 echoes %d came by AF_XDP and %d left by it", steeredNow-steered, sentNow-sent)
 		}
 	}
 }
@@ -73,7 +79,7 @@ func testLongQueue(_ *testing.T, f *fixture) {
 	var peers [10]Peer
 	for i := range conns {
 		conns[i] = f.dial(Feed)
-		peers[i] = f.echo(conns[i], nil).from
+		peers[i] = f.settle(conns[i]).from
 	}
 	for round := range 3 {
 		for i := range 1000 {
@@ -106,6 +112,8 @@ func testFairness(t *testing.T, f *fixture) {
 // testOverload sends more than an AF_XDP queue holds, and expects as much room the second time.
 func testOverload(t *testing.T, f *fixture) {
 	conn := f.dial(Requests)
+	f.settle(conn)
+	before := f.now()
 	var held []int
 	for range 2 {
 		for range 3000 {
@@ -119,6 +127,11 @@ func testOverload(t *testing.T, f *fixture) {
 	}
 	if slices.Min(held) < 100 || (f.report.Kind != "udp" && slices.Min(held) < 2048) {
 		t.Errorf("the queue held %v datagrams", held)
+	}
+	after := f.now()
+	counts := after.NICs[0].Counts
+	if dropped := after.KernelDropped + counts.Dropped + counts.RingFull; held[0]+held[1]+int(dropped) != 6000 {
+		t.Errorf("of 6000 datagrams %v were held and %d dropped: from %+v to %+v", held, dropped, before, after)
 	}
 }
 
@@ -136,6 +149,7 @@ func testTwoGoroutines(_ *testing.T, f *fixture) {
 	defer sender.Wait()
 	defer close(answers)
 	conn := f.dial(Requests)
+	f.settle(conn)
 	for round := range rounds {
 		for i := range window {
 			f.write(conn, pattern(100, round*window+i))
@@ -149,6 +163,7 @@ func testTwoGoroutines(_ *testing.T, f *fixture) {
 
 func testAllocations(t *testing.T, f *fixture) {
 	conns := []*net.UDPConn{f.dial(Requests), f.dial(Feed), dial(t, f.node, f.Addr(Requests))}
+	f.settle(conns[0])
 	payload, deadline := make([]byte, 64), time.Now().Add(patience)
 	answer := func(on Channel, from *Peer, payload []byte) { f.Send(on, from, payload) }
 	allocations := testing.AllocsPerRun(200, func() {

@@ -4,32 +4,33 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/spindle/spindle/netpath/internal/frame"
 )
 
 const (
-	minMTU      = MaxDatagram + 28 // With the IPv4 and UDP headers.
+	minMTU      = MaxDatagram + frame.V6Bytes + frame.UDPBytes
 	standardMTU = 1500
 )
 
 // obstacle says why AF_XDP is not worth trying on an address, or returns "".
-func obstacle(addr netip.Addr, nic *net.Interface) string {
-	const cure = "give --listen the IPv4 address of an Ethernet interface"
-	switch {
-	case addr.IsUnspecified():
-		return fmt.Sprintf("no AF_XDP: %s names no single interface; %s", addr, cure)
-	case addr.IsLoopback():
-		return fmt.Sprintf("no AF_XDP: %s is loopback; %s", addr, cure)
-	case !addr.Is4():
-		return fmt.Sprintf("no AF_XDP: %s is IPv6, which goes through the kernel; %s", addr, cure)
-	case nic == nil:
-		return fmt.Sprintf("no AF_XDP: no interface owns %s; %s", addr, cure)
-	case len(nic.HardwareAddr) != 6:
-		return fmt.Sprintf("no AF_XDP: %s is not Ethernet; %s", nic.Name, cure)
-	case nic.MTU < minMTU:
-		return fmt.Sprintf("no AF_XDP: at MTU %d a full datagram needs fragments; %s", nic.MTU, setMTU(nic))
+func (s *site) obstacle() string {
+	const cure = "give --listen the address of an Ethernet interface"
+	switch d := s.device; {
+	case s.ip.IsUnspecified():
+		return fmt.Sprintf("no AF_XDP: %s names no single interface; %s", s.ip, cure)
+	case s.ip.IsLoopback():
+		return fmt.Sprintf("no AF_XDP: %s is loopback; %s", s.ip, cure)
+	case s.ip.Is6() && s.ip.IsLinkLocalUnicast():
+		return fmt.Sprintf("no AF_XDP: %s is link-local, which goes through the kernel; use a global or a unique local address", s.ip)
+	case d == nil:
+		return fmt.Sprintf("no AF_XDP: no interface owns %s; add it to one (`ip address add`)", s.ip)
+	case !d.ethernet:
+		return fmt.Sprintf("no AF_XDP: %s is neither Ethernet nor an 802.1Q VLAN directly on it; %s", d.Name, cure)
+	case d.MTU < minMTU:
+		return fmt.Sprintf("no AF_XDP: at MTU %d a full datagram needs fragments; %s", d.MTU, setMTU(&d.Interface))
 	}
 	return ""
 }
@@ -37,6 +38,8 @@ func obstacle(addr netip.Addr, nic *net.Interface) string {
 func noXDP(nic *net.Interface, err error) string {
 	cure := "use Linux 5.11 or later, built with CONFIG_XDP_SOCKETS"
 	switch {
+	case errors.Is(err, unix.ENETDOWN):
+		cure = fmt.Sprintf("run `ip link set %s up`", nic.Name)
 	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES):
 		cure = "run as root, or grant CAP_BPF, CAP_NET_ADMIN, CAP_NET_RAW and CAP_IPC_LOCK"
 	case errors.Is(err, unix.ENOBUFS):

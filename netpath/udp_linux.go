@@ -1,51 +1,68 @@
 package netpath
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/spindle/spindle/netpath/internal/udp"
 )
 
-// udpPath is a Path through the kernel's sockets, one for each channel.
-type udpPath struct {
-	*turns
-	sockets [channelCount]*udp.Socket
-	group   udp.Route
+// kernelPort is one channel's UDP sockets. The first is on the channel's own address. They stay open
+// beside AF_XDP, to reserve the ports and to serve what it does not, such as fragments and this
+// host's own clients.
+type kernelPort []*udpSocket
+
+// udpSocket is a socket, and a source of its datagrams.
+type udpSocket struct {
+	*udp.Socket
+	ip   [16]byte
+	on   Channel
+	_    [64]byte // Keeps from off the sending goroutine's cache lines.
+	from Peer     // Here, because a local variable would escape through deliver.
+	_    [64]byte
 }
 
-func openUDP(options Options) (*udpPath, error) {
-	if options.Requests == options.Feed && options.Feed.Port() != 0 {
-		return nil, fmt.Errorf("--listen and --feed are both %s; give each a port of its own", options.Feed)
-	}
-	if err := checkGroup(options); err != nil {
-		return nil, err
-	}
-	requests, err := listen("--listen", options.Requests)
-	if err != nil {
-		return nil, err
-	}
-	feed, err := listen("--feed", options.Feed)
-	if err != nil {
-		_ = requests.Close()
-		return nil, err
-	}
-	p := &udpPath{sockets: [...]*udp.Socket{Requests: requests, Feed: feed}}
-	p.turns = newTurns(p.source(Requests), p.source(Feed))
-	if group := options.Multicast; group.IsValid() {
-		p.group = udp.Route{IP: group.Addr().As16(), Port: group.Port()}
-		index := 0
-		if nic := owner(feed.Addr.Addr()); nic != nil {
-			index = nic.Index
-		}
-		if err := feed.Multicast(group.Addr(), index, max(1, options.MulticastTTL)); err != nil {
-			return nil, errors.Join(fmt.Errorf("feed_multicast %s: %w", group, err), p.Close())
+// open binds a channel's port on its own address, and on each of more that this does not cover.
+func (p *kernelPort) open(on Channel, flag string, addr netip.AddrPort, more []netip.Addr) error {
+	err := p.add(on, flag, addr)
+	for _, ip := range more {
+		if ip = ip.Unmap(); err == nil && !p.covers(ip) {
+			err = p.add(on, "more_addresses", netip.AddrPortFrom(ip, p.addr().Port()))
 		}
 	}
-	return p, nil
+	return err
+}
+
+func (p *kernelPort) add(on Channel, flag string, addr netip.AddrPort) error {
+	socket, err := listen(flag, addr)
+	if err == nil {
+		*p = append(*p, &udpSocket{Socket: socket, ip: socket.Addr.Addr().As16(), on: on})
+	}
+	return err
+}
+
+func (p *kernelPort) addr() netip.AddrPort { return (*p)[0].Addr }
+
+func (p *kernelPort) covers(ip netip.Addr) bool {
+	return slices.ContainsFunc(*p, func(s *udpSocket) bool {
+		own := s.Addr.Addr()
+		return own == ip || own == netip.IPv6Unspecified() || own == netip.IPv4Unspecified() && ip.Is4()
+	})
+}
+
+// at returns the socket that sends from a local address.
+func (p *kernelPort) at(local *[16]byte) *udpSocket {
+	for _, s := range (*p)[1:] {
+		if s.ip == *local {
+			return s
+		}
+	}
+	return (*p)[0]
 }
 
 func listen(flag string, addr netip.AddrPort) (*udp.Socket, error) {
@@ -73,54 +90,14 @@ func listenCure(flag string, addr netip.AddrPort, err error) string {
 	return fmt.Sprintf("give %s another address", flag)
 }
 
-// udpSource is the receiving half of one channel's socket.
-type udpSource struct {
-	reader *udp.Reader
-	on     Channel
-	from   Peer // Here, because a local variable would escape through deliver.
-}
-
-func (p *udpPath) source(on Channel) source {
-	return &udpSource{reader: p.sockets[on].Reader, on: on}
-}
-
-func (s *udpSource) receive(limit int, deliver func(Channel, *Peer, []byte)) int {
-	taken := s.reader.Read(limit)
+func (s *udpSocket) receive(limit int, deliver func(Channel, *Peer, []byte)) int {
+	taken := s.Reader.Read(limit)
 	for i := range taken {
 		var route udp.Route
-		if payload, ok := s.reader.Datagram(i, &route); ok {
-			s.from = Peer{IP: route.IP, Port: route.Port, local: route.Local}
+		if payload, ok := s.Reader.Datagram(i, &route); ok {
+			s.from = Peer{IP: route.IP, Port: route.Port, local: cmp.Or(route.Local, s.ip)}
 			deliver(s.on, &s.from, payload)
 		}
 	}
 	return taken
-}
-
-func (p *udpPath) Send(on Channel, to *Peer, payload []byte) bool {
-	mustFit(payload)
-	if *to == Group() {
-		return p.group.Port == 0 || p.sockets[on].Writer.Queue(&p.group, payload)
-	}
-	return p.sockets[on].Writer.Queue(&udp.Route{IP: to.IP, Port: to.Port, Local: to.local}, payload)
-}
-
-func mustFit(payload []byte) {
-	if len(payload) > MaxDatagram {
-		panic(fmt.Sprintf("netpath: a payload of %d bytes exceeds MaxDatagram (%d)", len(payload), MaxDatagram))
-	}
-}
-
-func (p *udpPath) Flush() bool {
-	requests, feed := p.sockets[Requests].Writer.Flush(), p.sockets[Feed].Writer.Flush()
-	return requests && feed
-}
-
-func (p *udpPath) Descriptors() []int {
-	return []int{p.sockets[Requests].FD, p.sockets[Feed].FD}
-}
-
-func (p *udpPath) Addr(on Channel) netip.AddrPort { return p.sockets[on].Addr }
-
-func (p *udpPath) Close() error {
-	return errors.Join(p.sockets[Requests].Close(), p.sockets[Feed].Close())
 }

@@ -16,17 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/spindle/spindle/internal/testenv"
-	"github.com/spindle/spindle/netpath/internal/frame"
 )
-
-func (f *fixture) echoByXDP(conn *net.UDPConn) datagram {
-	f.t.Helper()
-	d := f.echo(conn, []byte(conn.LocalAddr().String()))
-	if !d.cameByXDP() {
-		f.t.Fatalf("%s was served by the kernel", conn.LocalAddr())
-	}
-	return d
-}
 
 func isAttached(t *testing.T, node *testenv.Namespace) (attached bool) {
 	onLink(t, node, func(link netlink.Link) error {
@@ -51,6 +41,9 @@ func TestRootICMPPasses(t *testing.T) {
 	n, _, err := conn.ReadFrom(reply)
 	if err != nil || n != len(message) || reply[0] != 0 {
 		t.Fatalf("got %x, %v; want an echo reply", reply[:n], err)
+	}
+	if counts := f.now().NICs[0].Counts; counts.Passed < 2 || counts.Steered != 0 {
+		t.Errorf("after ARP and ICMP: %+v", counts)
 	}
 }
 
@@ -87,8 +80,65 @@ func TestRootTheKernelServesWhatIsNotSteered(t *testing.T) {
 	onLink(t, f.client, func(link netlink.Link) error { return netlink.LinkSetMTU(link, 1300) })
 	conn := f.dial(Requests)
 	f.write(conn, pattern(MaxDatagram, 1))
-	if d := f.receive(1)[0]; d.cameByXDP() || string(d.payload) != string(pattern(MaxDatagram, 1)) {
-		t.Errorf("fragments arrived as %+v", d)
+	if d := f.receive(1)[0]; f.now().NICs[0].Counts.Deferred != 2 || string(d.payload) != string(pattern(MaxDatagram, 1)) {
+		t.Errorf("fragments arrived as %+v, with %+v", d, f.now())
+	}
+}
+
+func TestRootIPv6FragmentsGoToTheKernel(t *testing.T) {
+	f := onIPv6XDP(t)
+	onLink(t, f.client, func(link netlink.Link) error { return netlink.LinkSetMTU(link, 1300) })
+	f.write(f.dial(Requests), pattern(MaxDatagram, 1))
+	if d := f.receive(1)[0]; f.now().NICs[0].Counts.Deferred != 2 || string(d.payload) != string(pattern(MaxDatagram, 1)) {
+		t.Errorf("fragments arrived as %+v, with %+v", d, f.now())
+	}
+}
+
+func TestRootIPOptionsAreServedByXDP(t *testing.T) {
+	f := onNativeXDP(t)
+	conn := f.dial(Requests)
+	raw, err := conn.SyscallConn()
+	check(t, err)
+	check(t, raw.Control(func(fd uintptr) { // Record the route, with room for one hop.
+		check(t, unix.SetsockoptString(int(fd), unix.IPPROTO_IP, unix.IP_OPTIONS, "\x07\x07\x04\x00\x00\x00\x00\x00"))
+	}))
+	f.echoByXDP(conn)
+}
+
+// onTwoNICs serves 192.0.2.1, 192.0.2.3 and 2001:db8::1 on node0, and 198.51.100.1 on node1, whose
+// client is other and whose MTU leaves it generic.
+func onTwoNICs(t *testing.T, xdp bool, group netip.AddrPort) (f *fixture, other *testenv.Namespace, more []netip.Addr) {
+	node, client := testenv.MultiQueueVethPair(t, 2)
+	other = testenv.NewNamespace(t)
+	testenv.Veth(1, testenv.End{In: node, Name: "node1", Prefix: "198.51.100.1/24"}, testenv.End{In: other, Name: "other0", Prefix: "198.51.100.2/24"})
+	ip(t, node, "link set node1 mtu 9000")
+	ip(t, other, "link set other0 mtu 9000")
+	addAddress(t, node, "192.0.2.3/24")
+	addAddress(t, node, "2001:db8::1/64")
+	addAddress(t, client, "2001:db8::2/64")
+	options := anyPorts(node.Addr, xdp)
+	options.Multicast = group
+	for _, addr := range []string{"192.0.2.3", "2001:db8::1", "198.51.100.1"} {
+		options.MoreAddresses = append(options.MoreAddresses, netip.MustParseAddr(addr))
+	}
+	return open(t, node, client, options, map[bool]string{true: "xdp-generic", false: "udp"}[xdp]), other, options.MoreAddresses
+}
+
+func TestRootSeveralNICsAreServedAndListed(t *testing.T) {
+	f, other, more := onTwoNICs(t, true, netip.AddrPort{})
+	for i, from := range []*testenv.Namespace{f.client, f.client, other} {
+		for on := range Channel(channelCount) {
+			if d := f.echoByXDP(dial(t, from, netip.AddrPortFrom(more[i], f.Addr(on).Port()))); d.on != on {
+				t.Errorf("%s: channel %d for %d", more[i], d.on, on)
+			}
+		}
+	}
+	var got string
+	for _, nic := range f.now().NICs {
+		got += fmt.Sprintln(nic.Name, nic.Addresses, nic.State, nic.Kind, nic.Queues)
+	}
+	if want := "node0 [192.0.2.1 192.0.2.3 2001:db8::1] up xdp-copy 2\nnode1 [198.51.100.1] up xdp-generic 1\n"; got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }
 
@@ -105,33 +155,6 @@ func TestRootAFeedOnLoopbackStaysOffTheWire(t *testing.T) {
 	}
 }
 
-func TestRootDamagedAndForgedFramesAreDropped(t *testing.T) {
-	f := onNativeXDP(t)
-	peer := f.echoByXDP(f.dial(Requests)).from
-	header := frame.Header{
-		From: frame.Endpoint{MAC: peer.MAC, IP: f.client.Addr.As4(), Port: peer.Port},
-		To:   f.Path.(*xdpPath).self[Requests],
-	}
-	build := func(header frame.Header, payload string) []byte {
-		buffer := make([]byte, 100)
-		return buffer[:frame.Build(buffer, &header, 0, []byte(payload))]
-	}
-	damaged, forged := build(header, "damaged"), header
-	damaged[frame.HeaderBytes] ^= 1
-	forged.From.IP = [4]byte{127, 0, 0, 1}
-	onLink(t, f.client, func(link netlink.Link) error {
-		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
-		check(t, err)
-		for _, raw := range [][]byte{damaged, build(forged, "forged"), build(header, "sound")} {
-			check(t, unix.Sendto(fd, raw, 0, &unix.SockaddrLinklayer{Ifindex: link.Attrs().Index}))
-		}
-		return unix.Close(fd)
-	})
-	if got := f.receive(1)[0].payload; string(got) != "sound" {
-		t.Errorf("delivered %q", got)
-	}
-}
-
 func TestRootEveryQueueIsServed(t *testing.T) {
 	node, client := testenv.MultiQueueVethPair(t, 4)
 	f := open(t, node, client, anyPorts(node.Addr, true), "xdp-copy")
@@ -143,7 +166,10 @@ func TestRootEveryQueueIsServed(t *testing.T) {
 	for _, conn := range conns {
 		f.write(conn, nil)
 	}
-	for queue, socket := range f.Path.(*xdpPath).attached.sockets {
+	if nic := f.now().NICs[0]; nic.Queues != 4 || nic.Counts.Unserved != 0 {
+		t.Errorf("%+v", nic)
+	}
+	for queue, socket := range f.Path.(*host).nics[node.Interface].attached.sockets {
 		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(socket.FD), Events: unix.POLLIN}}, int(patience.Milliseconds())); n == 0 {
 			t.Errorf("no flow used queue %d (%v)", queue, err)
 		}

@@ -2,19 +2,18 @@ package testenv
 
 import (
 	"fmt"
-	"net"
 	"net/netip"
 	"os/exec"
 	"runtime"
 	"testing"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
 )
 
-// Namespace is a network namespace that holds one end of a veth. It has no name, so tests cannot
-// collide, and nothing is left of it when its test's process dies.
+// Namespace is a network namespace. It has no name, so tests cannot collide,
+// and nothing is left of it when its test's process dies.
 type Namespace struct {
 	Addr      netip.Addr // In a /24 with the other end.
 	Interface string
@@ -32,29 +31,45 @@ func VethPair(t testing.TB) (node, client *Namespace) {
 // MultiQueueVethPair is VethPair with that many queues each way.
 func MultiQueueVethPair(t testing.TB, queues int) (node, client *Namespace) {
 	t.Helper()
-	Root(t)
-	node, client = newNamespace(t, "node0", "192.0.2.1"), newNamespace(t, "client0", "192.0.2.2")
-	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.NumRxQueues, attrs.NumTxQueues = node.Interface, queues, queues
-	veth := netlink.NewVeth(attrs)
-	veth.PeerName, veth.PeerNamespace = client.Interface, netlink.NsFd(client.handle)
-	node.Do(func() { must(t, "add a veth", netlink.LinkAdd(veth)) })
-	node.Do(node.bringUp)
-	client.Do(client.bringUp)
-	node.Do(node.awaitCarrier)
-	client.Do(client.awaitCarrier)
+	node, client = NewNamespace(t), NewNamespace(t)
+	node.Interface, node.Addr = "node0", netip.MustParseAddr("192.0.2.1")
+	client.Interface, client.Addr = "client0", netip.MustParseAddr("192.0.2.2")
+	Veth(queues, End{node, node.Interface, "192.0.2.1/24"}, End{client, client.Interface, "192.0.2.2/24"})
 	return node, client
 }
 
-func newNamespace(t testing.TB, nic, addr string) *Namespace {
+// End is one end of a veth.
+type End struct {
+	In           *Namespace
+	Name, Prefix string
+}
+
+// Veth joins two namespaces, with that many queues each way, and waits until both ends are up.
+func Veth(queues int, a, b End) {
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name, attrs.NumRxQueues, attrs.NumTxQueues = a.Name, queues, queues
+	veth := netlink.NewVeth(attrs)
+	veth.PeerName, veth.PeerNamespace = b.Name, netlink.NsFd(b.In.handle)
+	a.In.Do(func() { must(a.In.t, "add a veth", netlink.LinkAdd(veth)) })
+	a.In.Do(a.bringUp)
+	b.In.Do(b.bringUp)
+	a.In.AwaitCarrier(a.Name)
+	b.In.AwaitCarrier(b.Name)
+}
+
+// NewNamespace makes one that has only loopback, and so no Addr or Interface. It requires root.
+func NewNamespace(t testing.TB) *Namespace {
 	t.Helper()
+	Root(t)
 	defer borrowThread(t)()
 	handle, err := netns.New()
 	if err != nil {
 		Missing(t, fmt.Sprintf("network namespaces (%v)", err))
 	}
 	t.Cleanup(func() { _ = handle.Close() })
-	return &Namespace{Addr: netip.MustParseAddr(addr), Interface: nic, t: t, handle: handle}
+	n := &Namespace{t: t, handle: handle}
+	must(t, "bring up loopback", netlink.LinkSetUp(n.link("lo")))
+	return n
 }
 
 // borrowThread lets the calling goroutine change namespace until it calls restore.
@@ -69,23 +84,20 @@ func borrowThread(t testing.TB) (restore func()) {
 	}
 }
 
-func (n *Namespace) bringUp() {
-	must(n.t, "bring up loopback", netlink.LinkSetUp(n.link("lo")))
-	link := n.link(n.Interface)
-	addr := &netlink.Addr{IPNet: &net.IPNet{IP: n.Addr.AsSlice(), Mask: net.CIDRMask(24, 32)}}
-	must(n.t, "add an address", netlink.AddrAdd(link, addr))
-	must(n.t, "bring up the veth", netlink.LinkSetUp(link))
+func (e End) bringUp() {
+	link := e.In.link(e.Name)
+	addr, err := netlink.ParseAddr(e.Prefix)
+	must(e.In.t, "parse an address", err)
+	addr.Flags = unix.IFA_F_NODAD
+	must(e.In.t, "add an address", netlink.AddrAdd(link, addr))
+	must(e.In.t, "bring up the veth", netlink.LinkSetUp(link))
 }
 
-// awaitCarrier is needed because the kernel drops what is sent before it has noticed the other end.
-func (n *Namespace) awaitCarrier() {
-	deadline := time.Now().Add(10 * time.Second)
-	for n.link(n.Interface).Attrs().OperState != netlink.OperUp {
-		if time.Now().After(deadline) {
-			n.t.Fatalf("%s did not come up", n.Interface)
-		}
-		time.Sleep(time.Millisecond)
-	}
+// AwaitCarrier is needed because the kernel drops what is sent before it has noticed the other end.
+func (n *Namespace) AwaitCarrier(name string) {
+	n.Do(func() {
+		Await(n.t, name+" to come up", func() bool { return n.link(name).Attrs().OperState == netlink.OperUp })
+	})
 }
 
 func (n *Namespace) link(name string) netlink.Link {

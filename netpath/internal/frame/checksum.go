@@ -39,7 +39,6 @@ func fold(total uint64) uint16 {
 }
 
 // pseudoHeaderSum covers both addresses, the protocol and the UDP length.
-func pseudoHeaderSum(frame []byte) uint64 {
-	le := binary.LittleEndian
-	return add(le.Uint64(frame[fromIPAt:]), ProtocolUDP<<8+uint64(le.Uint16(frame[UDPLengthAt:])))
+func pseudoHeaderSum(addresses, udp []byte) uint64 {
+	return sum(ProtocolUDP<<8+uint64(binary.LittleEndian.Uint16(udp[UDPLengthAt:])), addresses)
 }

@@ -1,134 +1,205 @@
-// Package frame reads and writes Ethernet frames that hold one unfragmented IPv4 UDP datagram,
-// without VLAN tags or IP options.
+// Package frame reads and writes Ethernet frames that hold one whole UDP datagram, over IPv4 or
+// IPv6, with at most one VLAN tag.
 package frame
 
 import "encoding/binary"
 
-// Offsets in a frame. Numbers are big-endian.
+// Offsets, each from the start of its own header. Numbers are big-endian.
 //
-//	Ethernet   0 to (6)     6 from (6)    12 type
-//	IPv4      14 version, header length   15 service   16 length     18 id     20 flags, offset
-//	          22 TTL       23 protocol    24 checksum  26 from (4)   30 to (4)
-//	UDP       34 from      36 to          38 length    40 checksum   42 payload
+//	Ethernet  0 to (6)    6 from (6)   12 type
+//	VLAN      0 priority (3 bits), drop (1), id (12)   2 type
+//	IPv4      0 version, header words  2 length   4 id   6 flags, offset   8 TTL   9 protocol
+//	         10 checksum  12 from (4)  16 to (4)  20 options
+//	IPv6      0 version, class, flow   4 payload length  6 next header  7 hops  8 from (16)  24 to (16)
+//	UDP       0 from      2 to          4 length   6 checksum
 const (
-	toMACAt       = 0
 	fromMACAt     = 6
-	EtherTypeAt   = 12
-	VersionAt     = 14
-	ipLengthAt    = 16
-	idAt          = 18
-	FragmentAt    = 20
-	ttlAt         = 22
-	ProtocolAt    = 23
-	ipChecksumAt  = 24
-	fromIPAt      = 26
-	ToIPAt        = 30
-	fromPortAt    = 34
-	ToPortAt      = 36
-	UDPLengthAt   = 38
-	udpChecksumAt = 40
-	HeaderBytes   = 42
+	TypeAt        = 12
+	EthernetBytes = 14
+
+	TagTypeAt = 2
+	TagBytes  = 4
+
+	V4LengthAt   = 2
+	v4IDAt       = 4
+	V4FragmentAt = 6
+	v4TTLAt      = 8
+	V4ProtocolAt = 9
+	v4ChecksumAt = 10
+	v4FromAt     = 12
+	V4ToAt       = 16
+	V4Bytes      = 20
+
+	V6LengthAt = 4
+	V6NextAt   = 6
+	v6HopsAt   = 7
+	v6FromAt   = 8
+	V6ToAt     = 24
+	V6Bytes    = 40
+
+	ToPortAt      = 2
+	UDPLengthAt   = 4
+	udpChecksumAt = 6
+	UDPBytes      = 8
 )
 
 // What those fields hold.
 const (
-	EtherTypeIPv4  = 0x0800
-	PlainIPv4      = 0x45   // Version 4, and five words of header.
-	FragmentMask   = 0x3fff // More fragments, and the offset.
-	ProtocolUDP    = 17
-	UDPHeaderBytes = 8
-
-	ipHeaderBytes = 20
-	minFrameBytes = 60
-	ttl           = 64
+	TypeIPv4     = 0x0800
+	TypeIPv6     = 0x86dd
+	TypeVLAN     = 0x8100
+	PriorityMask = 0xe000
+	VLANMask     = 0x0fff
+	FragmentMask = 0x3fff // More fragments, and the offset.
+	ProtocolUDP  = 17
 )
+
+// MaxPayload is the longest payload that Parse takes, in bytes.
+const MaxPayload = 1400
+
+// Extensions are the IPv6 headers that may precede UDP: hop-by-hop, routing, fragment and destination.
+var Extensions = [...]uint8{0, 43, 44, 60}
 
 var be = binary.BigEndian
 
 // Endpoint is one end of a datagram.
 type Endpoint struct {
 	MAC  [6]byte
-	IP   [4]byte
+	IP   [16]byte // IPv4 is mapped into IPv6.
 	Port uint16
 }
 
 // Header is both ends of a datagram.
-type Header struct{ From, To Endpoint }
+type Header struct {
+	From, To Endpoint
+	Tag      uint16 // The VLAN's id and the priority. With zero there is no tag.
+}
 
-// Parse fills h and returns the payload, which is part of frame. It refuses what the kernel would:
-// lengths that disagree, a wrong checksum, and a sender that cannot be on a wire.
+// Verdict is what a frame turned out to be.
+type Verdict uint8
+
+// The verdicts. From Partial on, the Header has the addresses, and from Oversize on the ports.
+const (
+	Foreign   Verdict = iota // Not UDP, or cut off before the end of its headers.
+	Partial                  // A fragment, or IPv6 with an extension header.
+	Oversize                 // It claims more than MaxPayload.
+	Malformed                // Its lengths disagree.
+	Damaged                  // A checksum is wrong, or the sender cannot be on a wire.
+	Sound
+)
+
+// packet is an IP packet, whose lengths are not yet checked.
+type packet struct {
+	bytes         []byte // To the end of the frame.
+	addresses     []byte // From and to.
+	header, total int
+}
+
+// Parse fills h, and returns the payload of a Sound frame, which is part of frame. IP options are
+// skipped, not obeyed.
 //
-// A UDP checksum may also be absent, or cover only the pseudo-header. The latter is what a sender
-// leaves for its NIC to finish, and over veth and virtio no NIC does.
-func Parse(frame []byte, h *Header) (payload []byte, ok bool) {
-	if len(frame) < HeaderBytes || !isPlainUDP(frame) {
-		return nil, false
+// A UDP checksum may cover only the pseudo-header. That is what a sender leaves for its NIC to
+// finish, and over veth and virtio no NIC does. Under IPv4 it may also be absent.
+func Parse(frame []byte, h *Header) (payload []byte, _ Verdict) {
+	if len(frame) < EthernetBytes+TagBytes {
+		return nil, Foreign
 	}
-	ipEnd := VersionAt + int(be.Uint16(frame[ipLengthAt:]))
-	end := fromPortAt + int(be.Uint16(frame[UDPLengthAt:]))
-	if end < HeaderBytes || end > ipEnd || ipEnd > len(frame) || !checksumsHold(frame[:end]) {
-		return nil, false
+	h.To.MAC, h.From.MAC, h.Tag = [6]byte(frame), [6]byte(frame[fromMACAt:]), 0
+	etherType, p := be.Uint16(frame[TypeAt:]), packet{bytes: frame[EthernetBytes:]}
+	if etherType == TypeVLAN {
+		h.Tag = be.Uint16(p.bytes) & (PriorityMask | VLANMask)
+		etherType, p.bytes = be.Uint16(p.bytes[TagTypeAt:]), p.bytes[TagBytes:]
 	}
-	h.From = Endpoint{[6]byte(frame[fromMACAt:]), [4]byte(frame[fromIPAt:]), be.Uint16(frame[fromPortAt:])}
-	h.To = Endpoint{[6]byte(frame[toMACAt:]), [4]byte(frame[ToIPAt:]), be.Uint16(frame[ToPortAt:])}
-	if !h.canBeAnswered() {
-		return nil, false
+	verdict := Foreign
+	switch etherType {
+	case TypeIPv4:
+		verdict = p.readV4(h)
+	case TypeIPv6:
+		verdict = p.readV6(h)
 	}
-	return frame[HeaderBytes:end:end], true
+	if verdict != Sound {
+		return nil, verdict
+	}
+	return p.readUDP(h)
 }
 
-func isPlainUDP(frame []byte) bool {
-	return be.Uint16(frame[EtherTypeAt:]) == EtherTypeIPv4 && frame[VersionAt] == PlainIPv4 &&
-		be.Uint16(frame[FragmentAt:])&FragmentMask == 0 && frame[ProtocolAt] == ProtocolUDP
+func (p *packet) readV4(h *Header) Verdict {
+	ip := p.bytes
+	if len(ip) < V4Bytes || ip[0]>>4 != 4 || ip[0]&0xf < V4Bytes/4 || ip[V4ProtocolAt] != ProtocolUDP {
+		return Foreign
+	}
+	h.From.IP, h.To.IP = mapped(ip[v4FromAt:]), mapped(ip[V4ToAt:])
+	if be.Uint16(ip[V4FragmentAt:])&FragmentMask != 0 {
+		return Partial
+	}
+	p.addresses, p.header, p.total = ip[v4FromAt:V4Bytes], 4*int(ip[0]&0xf), int(be.Uint16(ip[V4LengthAt:]))
+	return Sound
 }
 
-func checksumsHold(frame []byte) bool {
-	if fold(sum(0, frame[VersionAt:fromPortAt])) != 0xffff {
+func (p *packet) readV6(h *Header) Verdict {
+	ip := p.bytes
+	if len(ip) < V6Bytes || ip[0]>>4 != 6 {
+		return Foreign
+	}
+	if h.From.IP, h.To.IP = [16]byte(ip[v6FromAt:]), [16]byte(ip[V6ToAt:]); isV4(&h.To.IP) {
+		return Foreign
+	}
+	if ip[V6NextAt] != ProtocolUDP {
+		for _, extension := range Extensions {
+			if ip[V6NextAt] == extension {
+				return Partial
+			}
+		}
+		return Foreign
+	}
+	p.addresses, p.header, p.total = ip[v6FromAt:V6Bytes], V6Bytes, V6Bytes+int(be.Uint16(ip[V6LengthAt:]))
+	return Sound
+}
+
+func (p *packet) readUDP(h *Header) ([]byte, Verdict) {
+	if len(p.bytes) < p.header+UDPBytes {
+		return nil, Foreign
+	}
+	udp := p.bytes[p.header:]
+	h.From.Port, h.To.Port = be.Uint16(udp), be.Uint16(udp[ToPortAt:])
+	length := int(be.Uint16(udp[UDPLengthAt:]))
+	switch {
+	case length > UDPBytes+MaxPayload:
+		return nil, Oversize
+	case length < UDPBytes || p.header+length > p.total || p.total > len(p.bytes):
+		return nil, Malformed
+	case !p.checksumsHold(udp[:length], isV4(&h.To.IP)) || !h.canBeAnswered():
+		return nil, Damaged
+	}
+	return udp[UDPBytes:length:length], Sound
+}
+
+func (p *packet) checksumsHold(udp []byte, v4 bool) bool {
+	if v4 && fold(sum(0, p.bytes[:p.header])) != 0xffff {
 		return false
 	}
-	claimed, pseudo := be.Uint16(frame[udpChecksumAt:]), pseudoHeaderSum(frame)
-	return claimed == 0 || claimed == fold(pseudo) || fold(sum(pseudo, frame[fromPortAt:])) == 0xffff
+	claimed, pseudo := be.Uint16(udp[udpChecksumAt:]), pseudoHeaderSum(p.addresses, udp)
+	if claimed == 0 {
+		return v4
+	}
+	return claimed == fold(pseudo) || fold(sum(pseudo, udp)) == 0xffff
 }
 
-// canBeAnswered keeps a forged sender from borrowing the trust that loopback has, and from
-// turning an answer into a broadcast.
+// canBeAnswered keeps a forged sender from borrowing the trust that loopback or an IPv4 network
+// has, and from turning an answer into a broadcast.
 func (h *Header) canBeAnswered() bool {
-	from := &h.From
-	unicastMAC := from.MAC[0]&1 == 0 && from.MAC != [6]byte{}
-	unicastIP := from.IP[0] != 0 && from.IP[0] != 127 && from.IP[0]&0xf0 != 224 && from.IP != [4]byte{255, 255, 255, 255}
-	return unicastMAC && unicastIP && from.IP != h.To.IP && from.Port != 0
+	from, ip := &h.From, &h.From.IP
+	if from.MAC[0]&1 != 0 || from.MAC == [6]byte{} || from.Port == 0 || *ip == h.To.IP {
+		return false
+	}
+	if isV4(&h.To.IP) {
+		return ip[12] != 0 && ip[12] != 127 && ip[12]&0xf0 != 224 && [4]byte(ip[12:]) != [4]byte{255, 255, 255, 255}
+	}
+	return ip[0] != 0xff && be.Uint64(ip[:]) != 0 // ::/64 holds ::, ::1 and mapped IPv4.
 }
 
-// Build writes a frame with both checksums into buffer, which must have room, and returns its
-// length. Routers may fragment it, so id should differ from one frame to the next.
-func Build(buffer []byte, h *Header, id uint16, payload []byte) int {
-	frame := buffer[:HeaderBytes+len(payload)]
-	header := (*[HeaderBytes]byte)(frame)
-	*header = [HeaderBytes]byte{VersionAt: PlainIPv4, ttlAt: ttl, ProtocolAt: ProtocolUDP}
-	copy(header[toMACAt:], h.To.MAC[:])
-	copy(header[fromMACAt:], h.From.MAC[:])
-	be.PutUint16(header[EtherTypeAt:], EtherTypeIPv4)
-	be.PutUint16(header[ipLengthAt:], uint16(ipHeaderBytes+UDPHeaderBytes+len(payload)))
-	be.PutUint16(header[idAt:], id)
-	copy(header[fromIPAt:], h.From.IP[:])
-	copy(header[ToIPAt:], h.To.IP[:])
-	be.PutUint16(header[fromPortAt:], h.From.Port)
-	be.PutUint16(header[ToPortAt:], h.To.Port)
-	be.PutUint16(header[UDPLengthAt:], uint16(UDPHeaderBytes+len(payload)))
-	copy(frame[HeaderBytes:], payload)
-	seal(frame)
-	if len(frame) < minFrameBytes {
-		clear(buffer[len(frame):minFrameBytes])
-		return minFrameBytes
-	}
-	return len(frame)
+func mapped(v4 []byte) [16]byte {
+	return [16]byte{10: 0xff, 11: 0xff, 12: v4[0], 13: v4[1], 14: v4[2], 15: v4[3]}
 }
 
-func seal(frame []byte) {
-	be.PutUint16(frame[ipChecksumAt:], ^fold(sum(0, frame[VersionAt:fromPortAt])))
-	checksum := ^fold(sum(pseudoHeaderSum(frame), frame[fromPortAt:]))
-	if checksum == 0 {
-		checksum = 0xffff // Zero would mean that there is none.
-	}
-	be.PutUint16(frame[udpChecksumAt:], checksum)
-}
+func isV4(ip *[16]byte) bool { return [12]byte(ip[:]) == [12]byte{10: 0xff, 11: 0xff} }

@@ -3,61 +3,99 @@
 package steer
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/bits"
+	"net/netip"
+	"slices"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
-	"github.com/spindle/spindle/netpath/internal/frame"
 	"github.com/spindle/spindle/netpath/internal/linger"
 )
 
 // maxQueues sizes the map of sockets, which exists before the queues can be counted.
 const maxQueues = 1024
 
-// From the kernel's enum xdp_action and struct xdp_md.
-const (
-	xdpPass = 2
-
-	dataAt, dataEndAt, queueAt = 0, 4, 16
-)
-
-// Rule says which datagrams are the node's.
-type Rule struct {
-	IP    [4]byte
-	Ports []uint16
-	// MaxPayload leaves longer datagrams to the kernel. Some are a local sender's batch, which
-	// reaches generic mode in one piece and which the kernel splits.
-	MaxPayload int
+// Address is one on which datagrams are the node's.
+type Address struct {
+	IP    netip.Addr
+	Ports [2]uint16 // They may be the same.
 }
+
+// Outcome is what the program did with a frame.
+type Outcome uint32
+
+// The outcomes.
+const (
+	Steered   Outcome = iota // To an AF_XDP socket.
+	Passed                   // To the kernel, being another's.
+	Deferred                 // To the kernel, being frame.Partial or frame.Oversize.
+	Unserved                 // To the kernel, because its queue has no socket.
+	Malformed                // Dropped.
+	outcomes
+)
 
 // Program is a loaded steering program.
 type Program struct {
-	sockets *ebpf.Map
-	program *ebpf.Program
-	link    link.Link
+	sockets, counts *ebpf.Map
+	addresses       []Address
+	program         *ebpf.Program
+	link            link.Link
 }
 
-// Load builds the program for a rule.
-func Load(rule Rule) (*Program, error) {
-	sockets, err := ebpf.NewMap(&ebpf.MapSpec{Name: "spindle_sockets", Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: maxQueues})
+// Load builds the program for some addresses.
+func Load(addresses []Address) (_ *Program, err error) {
+	p := &Program{}
+	p.sockets, err = ebpf.NewMap(&ebpf.MapSpec{Name: "spindle_sockets", Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: maxQueues})
 	if err != nil {
 		return nil, fmt.Errorf("create the socket map: %w", bare(err))
 	}
+	p.counts, err = ebpf.NewMap(&ebpf.MapSpec{Name: "spindle_counts", Type: ebpf.PerCPUArray, KeySize: 4, ValueSize: 8, MaxEntries: uint32(outcomes)})
+	if err != nil {
+		err = fmt.Errorf("create the counters: %w", bare(err))
+	} else {
+		err = p.Steer(addresses)
+	}
+	if err != nil {
+		_ = p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// Steer changes the addresses. An attached program is replaced in one step, and keeps its sockets
+// and its counts.
+func (p *Program) Steer(addresses []Address) error {
+	if p.program != nil && slices.Equal(addresses, p.addresses) {
+		return nil
+	}
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
 		Name: "spindle_steer", Type: ebpf.XDP, AttachType: ebpf.AttachXDP, License: "Apache-2.0",
-		Instructions: assemble(rule, sockets.FD()),
+		Instructions: assemble(addresses, p.sockets.FD(), p.counts.FD()),
 	})
 	if err != nil {
-		_ = sockets.Close()
-		return nil, fmt.Errorf("load the XDP program: %w", bare(err))
+		return fmt.Errorf("load the XDP program: %w", bare(err))
 	}
-	return &Program{sockets: sockets, program: program}, nil
+	if p.link != nil {
+		if err := p.link.Update(program); err != nil {
+			return errors.Join(fmt.Errorf("replace the XDP program: %w", err), program.Close())
+		}
+	}
+	old := p.program
+	p.program, p.addresses = program, addresses
+	return old.Close()
+}
+
+// Count returns how many frames have had an outcome.
+func (p *Program) Count(outcome Outcome) (total uint64) {
+	var perCPU []uint64
+	_ = p.counts.Lookup(uint32(outcome), &perCPU) // An array has every key.
+	for _, n := range perCPU {
+		total += n
+	}
+	return total
 }
 
 // bare drops the library's advice to raise MEMLOCK, which has not limited BPF since Linux 5.11.
@@ -67,42 +105,6 @@ func bare(err error) error {
 	}
 	return err
 }
-
-func assemble(rule Rule, sockets int) asm.Instructions {
-	const context, data, end, field = asm.R1, asm.R2, asm.R3, asm.R4
-	load := func(at int16, size asm.Size) asm.Instruction { return asm.LoadMem(field, data, at, size) }
-	passUnless := func(value int32) asm.Instruction { return asm.JNE.Imm32(field, value, "pass") }
-	program := asm.Instructions{
-		asm.LoadMem(data, context, dataAt, asm.Word),
-		asm.LoadMem(end, context, dataEndAt, asm.Word),
-		asm.Mov.Reg(field, data),
-		asm.Add.Imm(field, frame.HeaderBytes),
-		asm.JGT.Reg(field, end, "pass"),
-		load(frame.EtherTypeAt, asm.Half), passUnless(onWire(frame.EtherTypeIPv4)),
-		load(frame.VersionAt, asm.Byte), passUnless(frame.PlainIPv4),
-		load(frame.ProtocolAt, asm.Byte), passUnless(frame.ProtocolUDP),
-		load(frame.FragmentAt, asm.Half), asm.And.Imm(field, onWire(frame.FragmentMask)), passUnless(0),
-		load(frame.ToIPAt, asm.Word), passUnless(int32(binary.LittleEndian.Uint32(rule.IP[:]))),
-		load(frame.UDPLengthAt, asm.Half), asm.HostTo(asm.BE, field, asm.Half),
-		asm.JGT.Imm(field, int32(frame.UDPHeaderBytes+rule.MaxPayload), "pass"),
-		load(frame.ToPortAt, asm.Half),
-	}
-	for _, port := range rule.Ports {
-		program = append(program, asm.JEq.Imm32(field, onWire(port), "redirect"))
-	}
-	return append(program,
-		asm.Mov.Imm(asm.R0, xdpPass).WithSymbol("pass"),
-		asm.Return(),
-		asm.LoadMem(asm.R2, context, queueAt, asm.Word).WithSymbol("redirect"),
-		asm.LoadMapPtr(asm.R1, sockets),
-		asm.Mov.Imm(asm.R3, xdpPass), // The verdict for a queue that has no socket.
-		asm.FnRedirectMap.Call(),
-		asm.Return(),
-	)
-}
-
-// onWire returns what a little-endian processor loads from a big-endian field.
-func onWire(value uint16) int32 { return int32(bits.ReverseBytes16(value)) }
 
 // AttachNative runs the program in an interface's driver. The attachment belongs to a file
 // descriptor, so it ends with the process however that ends.
@@ -136,5 +138,5 @@ func (p *Program) Close() error {
 	if p.link != nil {
 		err = p.link.Close()
 	}
-	return errors.Join(err, p.program.Close(), p.sockets.Close())
+	return errors.Join(err, p.program.Close(), p.sockets.Close(), p.counts.Close())
 }

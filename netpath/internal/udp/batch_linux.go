@@ -82,6 +82,9 @@ type Writer struct {
 	_            [64]byte
 }
 
+// Room returns how many more datagrams Queue takes.
+func (w *Writer) Room() int { return batchSize - w.queued }
+
 // Queue copies a datagram. It reports false if the queue is full.
 func (w *Writer) Queue(to *Route, payload []byte) bool {
 	b, i := w.batch, w.queued
@@ -95,7 +98,7 @@ func (w *Writer) Queue(to *Route, payload []byte) bool {
 	default:
 		return true // Lost: an IPv4 socket cannot reach IPv6.
 	}
-	b.expectControl(i, b.wildcard && to.Local != [16]byte{})
+	b.expectControl(i, to.Interface != 0 || b.wildcard && to.Local != [16]byte{})
 	b.vectors[i].SetLen(copy(b.buffers[i], payload))
 	w.queued++
 	return true

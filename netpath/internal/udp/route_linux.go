@@ -11,9 +11,11 @@ import (
 type Route struct {
 	IP   [16]byte
 	Port uint16
-	// Local is zero unless the socket listens on every address. A link-local one carries the index
+	// Local matters only if the socket listens on every address. A link-local one carries the index
 	// of its interface in bytes 4 to 7, which are zero on the wire.
 	Local [16]byte
+	// Interface is the index of the one to leave by, from Local. With zero the kernel routes.
+	Interface uint32
 }
 
 // envelope is a Route as the kernel spells it. Sizes are those of IPv6, the larger.
@@ -60,6 +62,7 @@ func (e *envelope) write4(r *Route) {
 	binary.NativeEndian.PutUint16(e.name[:], unix.AF_INET)
 	binary.BigEndian.PutUint16(e.name[2:], r.Port)
 	copy(e.name[4:8], r.IP[12:])
+	binary.NativeEndian.PutUint32(e.info[:], r.Interface)
 	copy(e.info[4:8], r.Local[12:])
 }
 
@@ -70,7 +73,9 @@ func (e *envelope) write6(r *Route) {
 	binary.BigEndian.PutUint16(e.name[2:], r.Port)
 	copy(e.name[8:24], r.IP[:])
 	copy(e.info[:16], r.Local[:])
-	if isLinkLocal(&r.Local) {
+	if r.Interface != 0 {
+		binary.NativeEndian.PutUint32(e.info[16:], r.Interface)
+	} else if isLinkLocal(&r.Local) {
 		copy(e.info[16:20], r.Local[4:8])
 		clear(e.info[4:8])
 	}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"strconv"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -51,15 +52,21 @@ func Listen(addr netip.AddrPort, maxPayload int) (*Socket, error) {
 	}, nil
 }
 
-// Multicast sets how datagrams to a group leave. Those of IPv4 take the interface that owns their
-// source address, and those of IPv6 the one with that index, or with 0 the one that is routed.
-func (s *Socket) Multicast(group netip.Addr, index int, ttl uint8) error {
-	if group.Unmap().Is4() {
+// SetMulticastTTL sets how many hops a datagram lives on its way to a group of that family.
+func (s *Socket) SetMulticastTTL(v4 bool, ttl uint8) error {
+	if v4 {
 		return unix.SetsockoptInt(s.FD, unix.IPPROTO_IP, unix.IP_MULTICAST_TTL, int(ttl))
 	}
-	return errors.Join(
-		unix.SetsockoptInt(s.FD, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, int(ttl)),
-		unix.SetsockoptInt(s.FD, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_IF, index))
+	return unix.SetsockoptInt(s.FD, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, int(ttl))
+}
+
+// Dropped counts the datagrams that the kernel had no room for, or found damaged.
+func (s *Socket) Dropped() uint64 {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	size := uint32(unsafe.Sizeof(info))
+	_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(s.FD), unix.SOL_SOCKET, unix.SO_MEMINFO, // It fails only on a closed socket.
+		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	return uint64(info[unix.SK_MEMINFO_DROPS])
 }
 
 // Close releases the port.

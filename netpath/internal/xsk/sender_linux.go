@@ -1,6 +1,10 @@
 package xsk
 
-import "golang.org/x/sys/unix"
+import (
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
 
 // framesPerKick is how many frames the kernel copies for one system call.
 const framesPerKick = 32
@@ -15,6 +19,7 @@ type Sender struct {
 	completion ring[uint64]
 	zeroCopy   bool
 	down       bool
+	sent       atomic.Uint64
 	_          [64]byte
 }
 
@@ -34,9 +39,14 @@ func newSender(socket *Socket, frames []byte, at *unix.XDPMmapOffsets) (s *Sende
 	return s, nil
 }
 
+// Fits reports whether that many frames are free.
+func (s *Sender) Fits(frames int) bool {
+	return len(s.free) >= frames || s.reclaim() && len(s.free) >= frames
+}
+
 // Buffer returns the frame that the next Queue sends, or nil if all are in use.
 func (s *Sender) Buffer() []byte {
-	if len(s.free) == 0 && !s.reclaim() {
+	if !s.Fits(1) {
 		return nil
 	}
 	return s.frames[s.free[len(s.free)-1]:][:frameBytes]
@@ -56,11 +66,15 @@ func (s *Sender) Flush() bool {
 	if pending == 0 && len(s.free) > 0 {
 		return true
 	}
+	s.sent.Add(uint64(s.tx.next - s.tx.producer.Load()))
 	s.tx.producer.Store(s.tx.next) // Publishes the tx slots and their frames.
 	s.kick(pending)
 	s.reclaim()
 	return s.down || s.tx.unconsumed() == 0
 }
+
+// Sent counts the frames that were handed to the kernel. Any goroutine may call it.
+func (s *Sender) Sent() uint64 { return s.sent.Load() }
 
 // Down reports whether the last Flush found the link down or gone.
 func (s *Sender) Down() bool { return s.down }

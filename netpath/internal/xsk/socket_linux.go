@@ -54,9 +54,9 @@ func (s *Socket) setUp(sends bool) error {
 	if err != nil {
 		return fmt.Errorf("lock %d MiB of frames: %w", count*frameBytes>>20, err)
 	}
-	offsets, err := s.ringOffsets()
+	offsets, err := option[unix.XDPMmapOffsets](s.FD, unix.XDP_MMAP_OFFSETS)
 	if err != nil {
-		return err
+		return fmt.Errorf("read the rings' layout: %w", err)
 	}
 	if s.Receiver, err = newReceiver(s, frames, &offsets); err != nil {
 		return err
@@ -74,20 +74,26 @@ func (s *Socket) registerFrames(count int) ([]byte, error) {
 		return nil, err
 	}
 	umem := unix.XDPUmemReg{Addr: uint64(uintptr(unsafe.Pointer(&frames[0]))), Len: uint64(len(frames)), Size: frameBytes}
-	option := string(unsafe.Slice((*byte)(unsafe.Pointer(&umem)), unsafe.Sizeof(umem)))
+	value := string(unsafe.Slice((*byte)(unsafe.Pointer(&umem)), unsafe.Sizeof(umem)))
 	return frames, linger.Retry(unix.ENOBUFS, func() error {
-		return unix.SetsockoptString(s.FD, unix.SOL_XDP, unix.XDP_UMEM_REG, option)
+		return unix.SetsockoptString(s.FD, unix.SOL_XDP, unix.XDP_UMEM_REG, value)
 	})
 }
 
-func (s *Socket) ringOffsets() (offsets unix.XDPMmapOffsets, err error) {
-	size := uint32(unsafe.Sizeof(offsets))
-	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(s.FD), unix.SOL_XDP, unix.XDP_MMAP_OFFSETS,
-		uintptr(unsafe.Pointer(&offsets)), uintptr(unsafe.Pointer(&size)), 0)
+// Statistics returns what the kernel has dropped at this socket.
+func (s *Socket) Statistics() unix.XDPStatistics {
+	statistics, _ := option[unix.XDPStatistics](s.FD, unix.XDP_STATISTICS) // It fails only on a closed socket.
+	return statistics
+}
+
+func option[T unix.XDPMmapOffsets | unix.XDPStatistics](fd int, name uintptr) (value T, err error) {
+	size := uint32(unsafe.Sizeof(value))
+	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_XDP, name,
+		uintptr(unsafe.Pointer(&value)), uintptr(unsafe.Pointer(&size)), 0)
 	if errno != 0 {
-		return offsets, fmt.Errorf("read the rings' layout: %w", errno)
+		return value, errno
 	}
-	return offsets, nil
+	return value, nil
 }
 
 func (s *Socket) mmap(fd int, offset int64, size, flags int) ([]byte, error) {
@@ -110,6 +116,9 @@ func (s *Socket) Bind(index, queue int, zeroCopy bool) error {
 	}
 	return linger.Retry(unix.EBUSY, func() error { return unix.Bind(s.FD, &addr) })
 }
+
+// Orphaned reports whether a socket that was bound has lost its interface, which is for good.
+func (s *Socket) Orphaned() bool { return wake(unix.SYS_RECVFROM, s.FD) == unix.ENXIO }
 
 // Close lets go of the queue, which the kernel keeps for as long as a ring is mapped.
 func (s *Socket) Close() error {
