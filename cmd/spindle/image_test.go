@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -13,14 +14,23 @@ import (
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/busyspin"
+	"github.com/spindle/spindle/internal/keys"
 	"github.com/spindle/spindle/internal/testenv"
 )
 
 func TestTradesInTheBootedImage(t *testing.T) {
 	testenv.Slow(t)
 	testenv.Tool(t, "qemu-system-x86_64")
-	disk := filepath.Join(t.TempDir(), "node.img")
-	here.run(t, "image", "build", "-o", disk, "--cmdline", "isolcpus=managed_irq,domain,2,3 nohz_full=2,3")
+	dir := t.TempDir()
+	disk, authority := filepath.Join(dir, "node.img"), filepath.Join(dir, "keys")
+	here.run(t, "keys", "init", authority)
+	for _, holder := range [][]string{{"client", "1-1000"}, {"reader", "test"}, {"node", "guest"}} {
+		here.run(t, "keys", "add", holder[0], holder[1], "--dir", authority)
+	}
+	t.Setenv("SPINDLE_KEY", filepath.Join(authority, "client-1.key"))
+	t.Setenv("SPINDLE_ADMIN_KEY", filepath.Join(authority, "reader-test.key"))
+	config := writeFile(t, dir, "node.toml", "keys = \"keys/node-guest.key\"\nmax_spinners = 2\n")
+	here.run(t, "image", "build", "-o", disk, "--config", config, "--cmdline", "isolcpus=managed_irq,domain,2,3 nohz_full=2,3")
 
 	var before appliance.Status
 	t.Run("first boot", func(t *testing.T) {
@@ -64,6 +74,8 @@ type guest struct{ listen, feed, admin netip.AddrPort }
 
 // boot returns once the guest serves, and pulls its plug when the test ends.
 func boot(t *testing.T, disk string) guest {
+	reader, err := keys.LoadAdmin(os.Getenv("SPINDLE_ADMIN_KEY"))
+	must(t, err)
 	g := freePorts(t)
 	qemu := here.start(t, "image", "run", disk, "--listen", g.listen.String(), "--feed", g.feed.String(), "--admin", g.admin.String())
 	running, exited := context.WithCancelCause(context.Background())
@@ -77,7 +89,7 @@ func boot(t *testing.T, disk string) guest {
 	ctx, cancel := context.WithTimeout(running, 4*time.Minute)
 	defer cancel()
 	for poll := time.Tick(100 * time.Millisecond); ; <-poll {
-		if _, err := (appliance.Remote{Admin: g.admin}).Status(ctx); err == nil {
+		if _, err := (appliance.Remote{Admin: g.admin, TLS: reader.ClientTLS()}).Status(ctx); err == nil {
 			return g
 		}
 		must(t, context.Cause(ctx))
