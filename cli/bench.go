@@ -14,6 +14,7 @@ type benchCommands struct {
 	Ring    benchRingCommand    `cmd:"" help:"Run the Disruptor's usual shapes on the ring, Java's Disruptor and Go's channels."`
 	Wait    benchWaitCommand    `cmd:"" help:"Compare the four wait strategies on each placement that this machine has."`
 	Journal benchJournalCommand `cmd:"" help:"Compare the journal with the bare disk, and replay with the exchange alone."`
+	Echo    benchEchoCommand    `cmd:"" help:"Compare AF_XDP with net.UDPConn on an echo over a veth. It needs root."`
 	Jitter  benchJitterCommand  `cmd:"" help:"Show what stalls a spinning thread on a core."`
 }
 
@@ -170,6 +171,26 @@ func (c *benchJournalCommand) Run(env *environment) error {
 		fmt.Fprint(w, "\nFIGURE\tSPINDLE\tAGAINST\tWHICH IS\tRATIO\n")
 		for _, r := range all.Results {
 			fmt.Fprintf(w, "%s\t%.1f %s\t%.1f %s\t%s\t%.2f\n", r.Figure, r.Spindle, r.Unit, r.Floor, r.Unit, r.FloorName, r.Ratio)
+		}
+	})
+}
+
+type benchEchoCommand struct {
+	scheduleFlags
+	jsonFlag
+}
+
+func (*benchEchoCommand) Help() string { return example("bench echo --rounds 9 --time 1s") }
+
+func (c *benchEchoCommand) Run(env *environment) error {
+	result, err := benchmarks.Echo(env.ctx, c.schedule())
+	if err != nil {
+		return err
+	}
+	return report(c.jsonFlag, result, func(w io.Writer, all *benchmarks.EchoReport) {
+		fmt.Fprintf(w, "\n64 bytes there and back: %s\n  SERVER\tPATH\tP50\tP99\tP99.9\tLOST\tGAIN AT P50\tAT P99\n", all.Placement)
+		for _, r := range all.Results {
+			fmt.Fprintf(w, "  %s\t%s\t%s\t%d\t%.2f\t%.2f\n", r.Server, r.PacketPath, percentiles(r.RoundTrip), r.Lost, r.P50Ratio, r.P99Ratio)
 		}
 	})
 }
