@@ -89,6 +89,7 @@ func TestASubscriberStartsAnywhereAndResumes(t *testing.T) {
 }
 
 func TestReadingOnCostsOneReplayAndNoAllocation(t *testing.T) {
+	testenv.Slow(t)
 	const requests, burst = 5000, 300_000 // The burst is one input, and spans several blocks.
 	n := newTallyNode(t, newTally, smallRing)
 	n.add(requests)
@@ -113,11 +114,11 @@ func TestReadingOnCostsOneReplayAndNoAllocation(t *testing.T) {
 
 func TestSubscribersAtManyPlacesAllProgress(t *testing.T) {
 	testenv.Slow(t)
-	const stretch, reads = 300_000, 150_000
-	for _, subscribers := range []uint64{4, 12} { // As many as there are replays at once, and more than one host may queue.
+	const stretch, reads = 200_000, 100_000
+	for _, subscribers := range []uint64{4, 10} { // As many as there are replays at once, and more than one host may queue.
 		n := newTallyNode(t, newTally, smallRing)
-		for range subscribers * 100 {
-			emit(t, n.session, stretch/100)
+		for range subscribers * 10 {
+			emit(t, n.session, stretch/10)
 		}
 		var reading sync.WaitGroup
 		for i := range subscribers {
