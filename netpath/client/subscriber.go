@@ -19,7 +19,7 @@ import (
 
 const renewEvery = mold.Lease / 5
 
-// FromNow, as FeedOptions.From, starts with the first event after Subscribe.
+// FromNow is the FeedOptions.From that starts with the first event after Subscribe.
 const FromNow = math.MaxUint64
 
 // FeedOptions describe a subscription. [Session.Feed] fills them in. Only Addrs is required.
