@@ -29,6 +29,8 @@ type identity struct {
 	// catches up with cutSegment once a run that reported the cut has closed.
 	cutSegment, cutReported uint64
 
+	void void // What the latest Truncate dropped, or is writing. A stop or a start clears it.
+
 	// While AcceptLoss moves files, these are 1 and its Loss.Committed.
 	repairing, repairCommitted uint64
 }
@@ -56,6 +58,9 @@ var identityLines = [...]struct {
 	{"reached", 10, 0},
 	{"cut_segment", 10, 0},
 	{"cut_reported", 10, 0},
+	{"void_segment", 10, 0},
+	{"void_offset", 10, 0},
+	{"void_through", 10, 0},
 	{"repairing", 10, 0},
 	{"repair_committed", 10, 0},
 }
@@ -63,7 +68,8 @@ var identityLines = [...]struct {
 func (id *identity) values() [len(identityLines)]*uint64 {
 	return [...]*uint64{
 		&id.node, &id.firstSegment, &id.lastSegment, &id.firstOffset, &id.firstSequence, &id.firstPrevious,
-		&id.reached, &id.cutSegment, &id.cutReported, &id.repairing, &id.repairCommitted,
+		&id.reached, &id.cutSegment, &id.cutReported, &id.void.segment, &id.void.offset, &id.void.through,
+		&id.repairing, &id.repairCommitted,
 	}
 }
 

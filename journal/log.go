@@ -1,8 +1,9 @@
 // Package journal keeps a node's inputs on disk, as a log of checksummed batches in segments.
 //
-//	Append ─ Batch ─ Commit ─ one durable write ─ segment ─ Open (recovery) or Read
-//	                                                 ├ made or recycled beforehand, in the background
-//	                                                 └ followed by Tail, checked by Scrub, dropped by Trim
+//		Append ─ Batch ─ Commit ─ one durable write ─ segment ─ Open (recovery) or Read
+//		                                                 ├ made or recycled beforehand, in the background
+//		                                                 └ followed by Tail, checked by Scrub, dropped by Trim,
+//	                                                  Truncate or Reset
 package journal
 
 import (
@@ -40,7 +41,7 @@ type Log struct {
 	next     link
 	poison   error
 
-	commitMutex sync.Mutex // Only EndSegment ever contends for it.
+	commitMutex sync.Mutex // Only EndSegment, Truncate and Reset ever contend for it.
 	ending      bool       // The present segment takes no more batches.
 
 	last    atomic.Uint64 // Publishes that the log is durable up to this sequence.
@@ -52,7 +53,10 @@ type Log struct {
 	boundaryMutex sync.Mutex // Never held during I/O.
 	boundary      boundary   // The newest that the writer has crossed.
 
-	trimMutex sync.Mutex // Keeps Close from overtaking Trim.
+	shapeMutex sync.Mutex // Held through Truncate and Reset, and by a Tail only to look.
+	shape      uint64     // Counts them.
+
+	trimMutex sync.Mutex // Keeps Close, Trim, Truncate and Reset apart.
 	closed    bool
 }
 
@@ -131,7 +135,7 @@ func (l *Log) Commit(b *Batch, epoch, committed uint64) error {
 	if b.first() != l.next.sequence || b.size() > int64(l.batchSize) {
 		panic(fmt.Sprintf("journal: a batch of %d bytes from sequence %d cannot follow sequence %d", b.used, b.first(), l.Last()))
 	}
-	for !l.fits(b) {
+	for l.ending || !l.holds(&l.segment, b) {
 		if err := l.roll(); err != nil {
 			return err
 		}
@@ -165,10 +169,9 @@ func (l *Log) advance(next link, head position) {
 	l.last.Store(next.sequence - 1)
 }
 
-// fits is false also for a segment that was made on a disk with smaller blocks than this one.
-func (l *Log) fits(b *Batch) bool {
-	s := &l.segment
-	return !l.ending && s.blockSize >= l.access.alignment && s.offset+b.size() <= s.size
+// holds is false also for a segment that was made on a disk with smaller blocks than this one.
+func (l *Log) holds(s *segment, b *Batch) bool {
+	return s.blockSize >= l.access.alignment && s.offset+b.size() <= s.size
 }
 
 // roll moves on to the spare. It waits only if the preparer has fallen behind. The present
@@ -177,22 +180,25 @@ func (l *Log) roll() error {
 	l.ending = l.ending && l.segment.size == 0 // If none is open, the one to end may be the next.
 	_ = l.closeSegment()                       // Every write to it was durable when it returned.
 	if index := l.segment.index + 1; index > l.resumeAt.segment {
-		l.boundaryMutex.Lock()
-		l.boundary = boundary{index, l.next}
-		l.boundaryMutex.Unlock()
+		l.setBoundary(boundary{index, l.next})
 	}
 	spare, err := l.preparer.take()
-	if disk.IsFull(err) {
-		return fmt.Errorf("%w: %w", ErrFull, err)
-	}
 	if err != nil {
-		l.poison = err
-		return err
+		return l.noSpare(err)
 	}
 	if l.segment = spare; spare.index == l.resumeAt.segment {
 		l.segment.offset = l.resumeAt.offset
 	}
 	return nil
+}
+
+// noSpare makes a lack of room ErrFull, and any other cause final.
+func (l *Log) noSpare(cause error) error {
+	if disk.IsFull(cause) {
+		return fmt.Errorf("%w: %w", ErrFull, cause)
+	}
+	l.poison = cause
+	return cause
 }
 
 func (l *Log) closeSegment() error {
@@ -214,7 +220,7 @@ func (l *Log) Close() error {
 	l.preparer.stop()
 	var err error
 	if l.poison == nil {
-		err = l.identity.update(func(id *identity) { id.reached, id.cutReported = l.Last(), id.cutSegment })
+		err = l.identity.update(func(id *identity) { id.reached, id.cutReported, id.void = l.Last(), id.cutSegment, void{} })
 	}
 	return errors.Join(err, l.release())
 }

@@ -117,6 +117,9 @@ func (l *Log) recover(o Options, replay func(*Record) error) error {
 	if err := l.identity.mend(); err != nil {
 		return err
 	}
+	if err := l.finishTruncation(); err != nil {
+		return err
+	}
 	if err := l.settleEnd(scan); err != nil {
 		return err
 	}
@@ -214,8 +217,5 @@ func (l *Log) resume() error {
 		l.segment.index-- // So that rolling arrives at the end's own segment.
 	}
 	l.preparer.start(l.segment.index + 1)
-	if err := l.roll(); !errors.Is(err, ErrFull) {
-		return err
-	}
-	return nil
+	return unlessFull(l.roll())
 }

@@ -41,6 +41,7 @@ type preparer struct {
 	zeros       []byte
 	path, draft []byte
 
+	atLeast  atomic.Int64  // The size below which no segment is made, whatever the template says.
 	full     atomic.Bool   // Publishes that err is a lack of room.
 	stopping atomic.Bool   // Asks the goroutine to abandon a half-filled segment, and to end.
 	wakeup   chan struct{} // Nil where the work is done inline.
@@ -106,6 +107,14 @@ func (p *preparer) take() (segment, error) {
 	return spare, err
 }
 
+// peek is take, but the spare stays the preparer's.
+func (p *preparer) peek() (segment, error) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.attempt()
+	return p.spare, p.err
+}
+
 // attempt needs the mutex.
 func (p *preparer) attempt() {
 	if p.spare.size == 0 && (p.err == nil || disk.IsFull(p.err)) && !p.stopping.Load() {
@@ -137,11 +146,12 @@ func (p *preparer) borrow(buffer *[]byte, index uint64, suffix string) string {
 func (p *preparer) prepare(index uint64) (segment, error) {
 	path := p.borrow(&p.path, index, segmentSuffix)
 	if index > p.newest {
-		if err := p.create(path, index); err != nil {
+		size := max(p.template.size, p.atLeast.Load())
+		if err := p.create(path, index, size); err != nil {
 			return segment{}, err
 		}
 		p.newest = index
-		p.pool.diskBytes.Add(p.template.size)
+		p.pool.diskBytes.Add(size)
 	}
 	if err := p.identity.update(func(id *identity) { id.lastSegment = max(id.lastSegment, index) }); err != nil {
 		return segment{}, err
@@ -157,10 +167,14 @@ func (p *preparer) prepare(index uint64) (segment, error) {
 	return segment{header, h, header.blockSize}, nil
 }
 
-func (p *preparer) create(path string, index uint64) error {
+func (p *preparer) create(path string, index uint64, size int64) error {
 	header := p.template
-	header.index, header.salt = index, p.store.random()
-	for old, ok := p.pool.take(0); ok; old, ok = p.pool.take(0) {
+	header.index, header.salt, header.size = index, p.store.random(), size
+	for size == p.pool.segmentSize {
+		old, ok := p.pool.take(0)
+		if !ok {
+			break
+		}
 		p.pool.diskBytes.Add(-header.size)
 		err := p.store.publish(p.borrow(&p.draft, old, freeSuffix), path, p.mode, func(h disk.Handle) error { return p.restamp(h, header) })
 		if !errors.Is(err, fs.ErrNotExist) { // An operator may delete free files.

@@ -8,6 +8,9 @@ import (
 // ErrTrimmed means that the records that a reader wants next are no longer in the log.
 var ErrTrimmed = errors.New("trimmed from the journal")
 
+// ErrTruncated means that a live node called Truncate behind a ReadFrom.
+var ErrTruncated = errors.New("truncated while it was being read")
+
 // End is how a log ends.
 type End struct {
 	// Last is the sequence of the last good record, or the one before the log's first.
@@ -54,8 +57,9 @@ func Read(dir string, visit func(*Record) error) error {
 // is 8-byte aligned and valid only during the call.
 //
 // ReadFrom takes no lock and changes nothing, so the node may be running or may have been killed.
-// It sees at least every record committed before the call, or returns ErrTrimmed. A bad last batch
-// that a start would cut is the end of the log; any other damage is an error, as for Open.
+// It sees at least every record committed before the call, or returns ErrTrimmed or ErrTruncated.
+// A bad last batch that a start would cut is the end of the log; any other damage is an error, as
+// for Open.
 func ReadFrom(dir string, from uint64, visit func(*Record) error) (End, error) {
 	return (*Simulation)(nil).ReadFrom(dir, from, visit)
 }
@@ -95,6 +99,9 @@ func (s *scanner) readToEnd() (End, error) {
 		s.close()
 		err = s.runLive()
 	}
+	if s.truncated && asFault(err) != nil {
+		return End{}, fmt.Errorf("journal: %s was %w, so the last records that were read may be gone; read it again", s.store.dir, ErrTruncated)
+	}
 	if err != nil {
 		return End{}, s.explain(err)
 	}
@@ -119,9 +126,10 @@ func (s *scanner) runLive() error {
 			return err
 		}
 		overtaken := now.firstSegment > max(s.at.segment, s.id.firstSegment)
-		if !overtaken && (scanErr == nil || (s.at == suspect && now.cutSegment == s.id.cutSegment)) {
+		if !overtaken && now.void == s.void && (scanErr == nil || (s.at == suspect && now.cutSegment == s.id.cutSegment)) {
 			return scanErr
 		}
+		s.truncated = s.truncated || now.void != s.void
 		s.close()
 		s.newest = max(s.newest, now.lastSegment)
 		if err := s.adopt(now.identity); err != nil {
@@ -130,11 +138,16 @@ func (s *scanner) runLive() error {
 	}
 }
 
+// forgetPlace makes the next run seek s.from.
+func (s *scanner) forgetPlace() {
+	s.close()
+	s.at, s.pending, s.debris = position{}, nil, s.debris[:0]
+}
+
 // adopt goes on under a newer identity, whose log may start later.
 func (s *scanner) adopt(id identity) error {
-	if s.id = id; s.at.segment < id.firstSegment {
-		s.close()
-		s.at, s.pending, s.debris = position{}, nil, s.debris[:0]
+	if s.id, s.void = id, id.void; s.at.segment < id.firstSegment {
+		s.forgetPlace()
 	}
 	if s.from != 0 && s.from < id.firstSequence {
 		return fmt.Errorf("journal: sequence %d was %w in %s, which starts at sequence %d; begin with a snapshot, or read an archive",

@@ -17,6 +17,10 @@ func (r *repair) apply() error {
 	if err != nil {
 		return err
 	}
+	if _, err := r.store.erase(r.id); err != nil {
+		return err
+	}
+	r.close() // It may have been shortened.
 	for _, index := range r.found.indexes {
 		if err := r.clearSegment(index); err != nil {
 			return err

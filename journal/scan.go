@@ -33,6 +33,7 @@ type scanner struct {
 	written uint64   // Bytes in the batches that had records to visit.
 
 	committed uint64 // The highest commit point in any header so far, even of a bad batch.
+	truncated bool   // A live node has changed the void meanwhile.
 }
 
 // debris is what was written in the rest of one segment.
@@ -48,7 +49,7 @@ func ignore(*Record) error { return nil }
 // newScanner returns a scanner for the whole log, which must be released.
 func newScanner(s *store, a access, inv inventory) *scanner {
 	return &scanner{
-		window: window{store: s, access: a, node: inv.node, ahead: windowSize},
+		window: window{store: s, access: a, node: inv.node, ahead: windowSize, void: inv.void},
 		id:     inv.identity, newest: inv.newest(),
 		visit: ignore, upTo: math.MaxUint64,
 	}

@@ -17,7 +17,7 @@ func (w *world) rot() {
 	if len(indexes) == 0 {
 		return
 	}
-	w.rotten, w.excused, w.reused = true, true, true
+	w.rotten, w.excused, w.reused, w.torn = true, true, true, true
 	path := s.segmentPath(indexes[w.random.IntN(len(indexes))])
 	switch w.random.IntN(10) {
 	case 0:
@@ -72,6 +72,7 @@ func (w *world) repair() {
 	w.rotten = false
 	if plan.Changed {
 		w.promised, w.doubtful, w.saved, w.excused = reachable.possible[:plan.Last], nil, plan.Last, false
+		w.shorter = nil
 		w.met.repairs++
 	}
 	a := w.newAuditor()
@@ -90,6 +91,6 @@ func (w *world) attemptRepair(plan Loss) (done bool) {
 		return false
 	}
 	w.require(err == nil && loss.First == plan.First && loss.Last == plan.Last, fmt.Sprintf("a repair gave %+v after reporting %+v", loss, plan), err)
-	w.require(!loss.Changed || loss.Highest == plan.Highest, "a repair forgot the highest sequence", nil)
+	w.require(!loss.Changed || (loss.Highest == plan.Highest && loss.Committed == plan.Committed), "a repair forgot the highest sequence or commit point", nil)
 	return true
 }

@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -40,6 +41,7 @@ func fromEnvironment(t *testing.T, name string, fallback uint64) uint64 {
 type tally struct {
 	crashes, failedFlushes, fullDisks, cuts, rotRefused, rotCut    uint64
 	trims, fullTrims, recycled, cleanStops, repairs, repairCrashes uint64
+	truncations, splits, fullTruncations, resets, reshapeCrashes   uint64
 }
 
 func TestSimulatedCrashes(t *testing.T) {
@@ -56,7 +58,8 @@ func TestSimulatedCrashes(t *testing.T) {
 	}
 	t.Logf("%+v", met)
 	if points >= 4000 && min(met.failedFlushes, met.fullDisks, met.cuts, met.rotRefused, met.rotCut,
-		met.trims, met.fullTrims, met.recycled, met.cleanStops, met.repairs, met.repairCrashes) == 0 {
+		met.trims, met.fullTrims, met.recycled, met.cleanStops, met.repairs, met.repairCrashes,
+		met.truncations, met.splits, met.fullTruncations, met.resets, met.reshapeCrashes) == 0 {
 		t.Error("some kind of fault never struck")
 	}
 }
@@ -83,20 +86,23 @@ type world struct {
 	sim    *Simulation
 	met    *tally
 
-	tag      uint64   // Of the latest batch.
-	promised []uint64 // The tag of each record that was acknowledged or replayed.
-	doubtful []uint64 // The same for a batch whose Commit failed.
-	covered  uint64   // The sequence of the newest snapshot, behind which the log may be trimmed.
-	saved    uint64   // The end at the last clean stop.
-	rotten   bool     // There is damage.
-	excused  bool     // That may cost records after saved, at the next start that succeeds.
-	reused   bool     // Blocks may have been written twice, by recycling or by rot.
+	tag        uint64   // Of the latest batch.
+	promised   []uint64 // The tag of each record that was acknowledged or replayed.
+	doubtful   []uint64 // The same for a batch whose Commit failed.
+	covered    uint64   // The sequence of the newest snapshot, behind which the log may be trimmed.
+	saved      uint64   // The end at the last clean stop, truncation or reset.
+	shorter    *uint64  // If set, the log may end here instead.
+	torn       bool     // There may be debris to cut.
+	replicated bool     // The log is truncated and reset, and has a commit point of its own.
+	rotten     bool     // There is damage.
+	excused    bool     // That may cost records after saved, at the next start that succeeds.
+	reused     bool     // Blocks may have been written twice, by recycling or by rot.
 }
 
 func newWorld(t *testing.T, seed uint64, met *tally) *world {
 	kinds := []disk.Traits{{Alignment: 512}, {Alignment: 4096}, {Alignment: 16 << 10}, {Shortfall: "no O_DIRECT"}}
 	d := simdisk.New(seed, kinds[seed%uint64(len(kinds))])
-	return &world{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 2)), disk: d, sim: simulation(d, seed), met: met}
+	return &world{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 2)), disk: d, sim: simulation(d, seed), met: met, replicated: seed%3 != 0}
 }
 
 func (w *world) require(ok bool, what string, err error) {
@@ -113,6 +119,7 @@ func (w *world) run() {
 		w.arm()
 		refused := w.live()
 		w.reboot()
+		w.checkUnsettled()
 		if refused {
 			w.repair()
 		}
@@ -171,6 +178,7 @@ func (w *world) live() (refused bool) {
 		w.require(len(w.promised) == 0, "a full disk prevented a restart or a trim", err)
 	default:
 		w.require(w.rotten, "a journal without rot was refused", err)
+		w.require(errors.Is(err, ErrDamaged) || strings.Contains(err.Error(), "missing or empty"), "a refusal is not ErrDamaged", err)
 		wantError(w.t, err, simulatedDir, "spindle journal repair")
 		w.met.rotRefused++
 		return true
@@ -219,7 +227,12 @@ func (w *world) start(fromSnapshot bool) (*Log, error) {
 	if fromSnapshot {
 		o.From = w.covered + 1
 	}
-	o.Simulation = w.sim
+	warned := false
+	o.Simulation, o.BeforeCut = w.sim, func(uint64) error {
+		w.require(w.torn || w.rotten, "BeforeCut was called without a torn write or rot", nil)
+		warned = true
+		return nil
+	}
 	l, err := Open(simulatedDir, o, a.visit)
 	if a.last > uint64(len(w.promised)) {
 		w.require(a.last == uint64(len(a.possible)), "replay gave part of a batch", err)
@@ -230,20 +243,34 @@ func (w *world) start(fromSnapshot bool) (*Log, error) {
 	}
 	w.require(l.First() <= w.covered+1, "more was trimmed than was asked", nil)
 	w.require(a.saw(max(o.From, l.First()), l.Last()), "replay differs from From, First and Last", nil)
-	if l.Last() < uint64(len(w.promised)) {
+	notices := strings.Join(l.Notices(), "\n")
+	w.require(warned == strings.HasPrefix(notices, "cut "), "BeforeCut and the notices disagree", nil)
+	if l.Last() < uint64(len(w.promised)) && (w.shorter == nil || l.Last() != *w.shorter) {
 		w.require(w.excused && l.Last() >= w.saved, "acknowledged records were lost", nil)
 		w.require(len(l.Notices()) > 0, "rot cost records and was not reported", nil)
 		w.met.rotCut++
 	}
 	w.met.cuts += uint64(len(l.Notices()))
 	w.promised, w.doubtful, w.excused = w.promised[:l.Last()], nil, false
-	w.covered = min(w.covered, l.Last())
+	w.shorter, w.torn = nil, strings.Contains(notices, "the disk is full")
+	if w.covered = min(w.covered, l.Last()); w.replicated {
+		l.SetCommitted(w.covered)
+	}
 	return l, nil
 }
 
 func (w *world) write(l *Log, batches int) error {
-	b := l.NewBatch()
+	b, f := l.NewBatch(), follower{l.Tail(l.First()), l.First()}
+	defer func() { f.tail.Close() }()
 	for range batches {
+		if w.replicated && w.oneIn(4) {
+			w.follow(l, &f)
+		}
+		if w.replicated && w.oneIn(10) {
+			if err := w.reshape(l); err != nil || w.oneIn(6) {
+				return err
+			}
+		}
 		if w.oneIn(15) {
 			if err := w.trim(l); err != nil {
 				return err
@@ -277,6 +304,7 @@ func (w *world) commit(l *Log, b *Batch) error {
 	case errors.Is(err, ErrFull):
 		w.doubtful = nil
 	default:
+		w.torn = true
 		w.require(errors.Is(l.Commit(b, 1, l.Last()), err), "a failed Commit did not poison the log", err)
 	}
 	if l.segment.recycled {
@@ -289,12 +317,19 @@ func (w *world) commit(l *Log, b *Batch) error {
 // trim takes a snapshot, now or a little earlier, and trims behind it.
 func (w *world) trim(l *Log) error {
 	w.covered = max(w.covered, l.Last()-w.random.Uint64N(2)*w.random.Uint64N(min(l.Last(), 500)+1))
+	w.commitSnapshot(l)
 	first := l.First()
 	err := l.Trim(w.covered + 1)
 	if l.First() > first {
 		w.met.trims++
 	}
 	return err
+}
+
+func (w *world) commitSnapshot(l *Log) {
+	if w.replicated {
+		l.SetCommitted(max(l.Committed(), w.covered))
+	}
 }
 
 // makeRoom commits a batch that met a full disk: by trimming alone if a whole segment can go.
@@ -306,6 +341,7 @@ func (w *world) makeRoom(l *Log, b *Batch) error {
 	}
 	w.disk.SetFree(0)
 	w.covered = l.Last()
+	w.commitSnapshot(l)
 	if err := l.Trim(w.covered + 1); err != nil {
 		return err
 	}
@@ -321,6 +357,7 @@ func (w *world) heal() {
 	if w.rotten {
 		w.repair()
 	}
+	w.replicated = false
 	l, err := w.start(false)
 	w.require(err == nil, "a journal without rot was refused", err)
 	w.require(w.write(l, 10) == nil, "a healthy run failed", nil)

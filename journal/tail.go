@@ -5,10 +5,17 @@ import "errors"
 var errTailClosed = errors.New("journal: the tail is closed")
 
 // Tail follows a Log from within the process that writes it. It belongs to one goroutine at a
-// time, and never holds up Commit or Trim.
+// time, and never holds up Commit, Trim, Truncate or Reset.
 type Tail struct {
 	log  *Log
 	scan *scanner // Nil once closed.
+	view view
+}
+
+// view is the log as a Tail last saw it.
+type view struct {
+	id               identity
+	committed, shape uint64
 }
 
 // Tail returns a Tail that starts at a sequence, or at the log's start if from is 0. It must be closed.
@@ -31,24 +38,38 @@ func (t *Tail) Read(upTo uint64, visit func(*Record) error) error {
 	if s == nil {
 		return errTailClosed
 	}
-	last := t.log.Last()
-	s.head = unpack(t.log.head.Load()) // At or beyond the end of last's batch.
-	s.newest, s.upTo, s.visit = s.head.segment, min(upTo, last, t.log.committed.Load()), visit
-	for {
-		id := t.log.identity.get()
-		id.reached = last
-		if err := s.adopt(id); err != nil || max(s.from, id.firstSequence) > s.upTo {
+	s.visit = visit
+	for t.look(); ; {
+		s.upTo = min(upTo, t.view.committed)
+		if err := s.adopt(t.view.id); err != nil || max(s.from, s.id.firstSequence) > s.upTo {
 			return err
 		}
 		err := s.run()
 		if asFault(err) == nil {
 			return err
 		}
-		// Unless a Trim has come between, which may have dropped the segment.
-		if t.log.identity.get().firstSegment == id.firstSegment {
+		// Unless a Trim, a Truncate or a Reset has come between, which may have dropped the batch.
+		before := t.view
+		if t.look(); t.view.shape == before.shape && t.view.id.firstSegment == before.id.firstSegment {
 			return s.explain(err)
 		}
 	}
+}
+
+// look brings the view up to date. It waits for a Truncate or a Reset that is under way, and after
+// one forgets what was read ahead.
+func (t *Tail) look() {
+	l, s := t.log, t.scan
+	l.shapeMutex.Lock()
+	defer l.shapeMutex.Unlock()
+	if t.view.shape != l.shape {
+		s.forgetPlace()
+	}
+	last := l.Last()
+	s.head = unpack(l.head.Load()) // At or beyond the end of last's batch.
+	s.newest = s.head.segment
+	t.view = view{l.identity.get(), min(last, l.committed.Load()), l.shape}
+	t.view.id.reached = last
 }
 
 // Close frees the Tail's file and buffer. A second call does nothing.

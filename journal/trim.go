@@ -6,6 +6,12 @@ type boundary struct {
 	link
 }
 
+func (l *Log) setBoundary(b boundary) {
+	l.boundaryMutex.Lock()
+	defer l.boundaryMutex.Unlock()
+	l.boundary = b
+}
+
 // Trim drops the finished segments that hold only sequences below before, and recycles or deletes
 // them. It needs no free space, and has tried for a missing spare when it returns. Commit does not
 // wait for it. After a crash or an error the log starts where it did, or where Trim meant it to.
@@ -24,8 +30,13 @@ func (l *Log) Trim(before uint64) error {
 	if err := l.identity.update(func(id *identity) { id.setStart(position{segment: keep.segment}, keep.link) }); err != nil {
 		return err
 	}
+	return l.retire(first, keep.segment)
+}
+
+// retire gives the pool the segments from first up to, but not including, end.
+func (l *Log) retire(first, end uint64) error {
 	var dropped []uint64
-	for index := first; index < keep.segment; index++ {
+	for index := first; index < end; index++ {
 		dropped = append(dropped, index)
 	}
 	return l.pool.retire(dropped)

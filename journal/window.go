@@ -21,6 +21,7 @@ type window struct {
 	ahead   int64                 // How much to read at once, unless more is asked for.
 	head    position              // If set, nothing from here on in its segment is read: a writer is at work there.
 	salvage bool                  // Open a segment even if its header is damaged or its name is wrong.
+	void    void                  // Nothing in it is read.
 	pace    func(bytes int) error // If set, is called after each read.
 
 	segmentHeader // Of the open segment; index is 0 if there is none.
@@ -142,10 +143,11 @@ func (w *window) guessSalt() error {
 
 // extent returns how much of the open segment may be read.
 func (w *window) extent() int64 {
+	size := w.void.clip(w.index, w.fileSize)
 	if w.index == w.head.segment {
-		return min(w.fileSize, w.head.offset)
+		return min(size, w.head.offset)
 	}
-	return w.fileSize
+	return size
 }
 
 // read returns size bytes, at most a batch's worth, or fewer where the segment ends. They are
