@@ -1,19 +1,8 @@
 package appliance
 
-import (
-	"net/netip"
-
-	"github.com/spindle/spindle/netpath"
-)
+import "github.com/spindle/spindle/netpath"
 
 func (n *Node) openPath() (err error) {
-	for _, addr := range n.config.MoreAddresses { // Each is as open as listen is.
-		c := n.config
-		c.Listen = netip.AddrPortFrom(addr, c.Listen.Port())
-		if err := c.checkExposure(); err != nil {
-			return err
-		}
-	}
 	options := netpath.Options{
 		Requests: n.config.Listen, Feed: n.config.Feed, MoreAddresses: n.config.MoreAddresses,
 		XDP: n.config.PacketPath == XDP, VLAN: n.config.VLAN,

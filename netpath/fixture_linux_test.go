@@ -81,6 +81,7 @@ func onNativeXDP(t *testing.T) *fixture {
 }
 
 func onIPv6XDP(t *testing.T) *fixture {
+	testenv.Slow(t)
 	node, client := testenv.VethPair(t)
 	addAddress(t, node, "2001:db8::1/64")
 	addAddress(t, client, "2001:db8::2/64")

@@ -49,6 +49,7 @@ func TestRootAFlappingLinkIsPickedUpAgain(t *testing.T) {
 }
 
 func TestRootALinkThatIsDownAtTheStartIsAttachedLater(t *testing.T) {
+	testenv.Slow(t)
 	node, client := testenv.VethPair(t)
 	ip(t, node, "link set node0 down")
 	f := open(t, node, client, anyPorts(node.Addr, true), "udp")

@@ -84,6 +84,7 @@ func TestRootBadFramesAreDroppedAndCounted(t *testing.T) {
 }
 
 func TestRootAnswersCarryTheTag(t *testing.T) {
+	testenv.Slow(t)
 	for name, test := range map[string]struct {
 		kind                      string
 		configured, request, want uint16

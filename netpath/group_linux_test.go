@@ -47,6 +47,7 @@ func TestAGroupOnLoopbackReachesLocalMembers(t *testing.T) {
 }
 
 func TestRootAGroupGetsOneCopyOnEveryNIC(t *testing.T) {
+	testenv.Slow(t)
 	group := netip.MustParseAddrPort("239.129.1.1:7403")
 	for _, xdp := range []bool{false, true} {
 		f, other, more := onTwoNICs(t, xdp, group)
