@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/netip"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -16,6 +16,7 @@ import (
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/appliance/exchange"
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/internal/keys"
 	"github.com/spindle/spindle/internal/load"
 	"github.com/spindle/spindle/internal/orders"
 	"github.com/spindle/spindle/internal/testenv"
@@ -123,29 +124,12 @@ func expectCounts(t *testing.T, feed *client.Subscriber, to int64) {
 	}
 }
 
-// unreliable loses, doubles and reorders a tenth each of the datagrams, both ways.
-func unreliable(seed uint64) testenv.Tamper {
-	random, late := rand.New(rand.NewPCG(seed, 0)), map[bool][][]byte{}
-	return func(direction bool, datagram []byte) (out [][]byte) {
-		switch random.IntN(10) {
-		case 0:
-		case 1:
-			out = [][]byte{datagram, datagram}
-		case 2:
-			late[direction] = append(late[direction], datagram)
-		default:
-			out, late[direction] = append([][]byte{datagram}, late[direction]...), nil
-		}
-		return out
-	}
-}
-
 func TestEachRequestIsAppliedOnceOverABadNetwork(t *testing.T) {
 	const requests = 10_000
 	n := start(t, onFreePorts(t), newTally)
-	session := dial(t, testenv.Relay(t, n.Status().Listen, unreliable(1)), 500)
+	session := dial(t, testenv.Relay(t, n.Status().Listen, testenv.Unreliable(1, true)), 500)
 	options := session.Feed()
-	options.Addrs[0] = testenv.Relay(t, options.Addrs[0], unreliable(2))
+	options.Addrs[0] = testenv.Relay(t, options.Addrs[0], testenv.Unreliable(2, true))
 
 	for sent, answered := int64(0), int64(0); answered < requests; {
 		for ; sent < requests && session.InFlight() < 500; sent++ {
@@ -299,34 +283,49 @@ func TestClientMovesOnFromASilentAddress(t *testing.T) {
 }
 
 func TestAnOrderAllocatesNothing(t *testing.T) {
-	t.Run("fused", func(t *testing.T) { checkNoAllocation(t, start(t, onFreePorts(t), exchange.New), nil) })
-	t.Run("apart", func(t *testing.T) { checkNoAllocation(t, start(t, apart(onFreePorts(t)), exchange.New), nil) })
+	t.Run("fused", func(t *testing.T) { checkNoAllocation(t, onFreePorts(t), here, here) })
+	t.Run("apart", func(t *testing.T) { checkNoAllocation(t, apart(onFreePorts(t)), here, here) })
 }
 
 func TestRootAnOrderAllocatesNothingOverXDP(t *testing.T) {
 	inside, outside := testenv.VethPair(t)
 	c, free := onFreePorts(t), netip.AddrPortFrom(inside.Addr, 0)
-	c.Listen, c.Feed, c.Auth, c.PacketPath = free, free, appliance.AuthNone, appliance.XDP
-	var n *appliance.Node
-	inside.Do(func() { n = start(t, c, exchange.New) })
-	if path := n.Status().PacketPath; path != "xdp-copy" {
+	c.Listen, c.Feed, c.PacketPath = free, free, appliance.XDP
+	if path := checkNoAllocation(t, c, inside.Do, outside.Do).Status().PacketPath; path != "xdp-copy" {
 		t.Fatalf("packet path %s", path)
 	}
-	checkNoAllocation(t, n, outside.Do)
+}
+
+func here(f func()) { f() }
+
+// makeKeys returns the file of a node's key, and a client's key.
+func makeKeys(t testing.TB) (node string, key *client.Key) {
+	authority, err := keys.Init(filepath.Join(t.TempDir(), "keys"))
+	must(t, err)
+	defer authority.Close()
+	made, err := authority.Add([]keys.Holder{{Role: keys.RoleClient, Name: "1"}, {Role: keys.RoleNode, Name: "a"}}, time.Now().AddDate(1, 0, 0))
+	must(t, err)
+	for _, k := range made.Keys {
+		if k.Role == keys.RoleNode {
+			node = k.File
+		} else {
+			key, err = client.LoadKey(k.File)
+			must(t, err)
+		}
+	}
+	return node, key
 }
 
 // checkNoAllocation counts for the whole process: the client, every stage, the disk writer, the
-// feed and its subscriber.
-func checkNoAllocation(t *testing.T, n *appliance.Node, inClientNamespace func(func())) {
+// feed and its subscriber. Every datagram is signed.
+func checkNoAllocation(t *testing.T, c appliance.Config, onNode, onClient func(func())) (n *appliance.Node) {
 	testenv.Slow(t)
 	const perRound, rounds = 100_000, 7 // The first warms the node up, and the rest cross segments.
 	var trader trader
-	connect := func() { trader.connect(t, n.Status().Listen) }
-	if inClientNamespace == nil {
-		connect()
-	} else {
-		inClientNamespace(connect)
-	}
+	var key *client.Key
+	c.Keys, key = makeKeys(t)
+	onNode(func() { n = start(t, c, exchange.New) })
+	onClient(func() { trader.connect(t, n.Status().Listen, key) })
 	var counts []uint64
 	must(t, orders.Generated(1, rounds*perRound).Each(func(source orders.Source) error {
 		for range rounds {
@@ -345,6 +344,7 @@ func checkNoAllocation(t *testing.T, n *appliance.Node, inClientNamespace func(f
 	if warm := counts[1:]; slices.Min(warm) > 0 || slices.Max(warm) > runtimeOwn || trader.trades == 0 {
 		t.Errorf("orders allocate, or none of them traded (%d)", trader.trades)
 	}
+	return n
 }
 
 type trader struct {
@@ -354,8 +354,11 @@ type trader struct {
 	trades, seen int
 }
 
-func (tr *trader) connect(t *testing.T, addr netip.AddrPort) {
-	tr.session = dial(t, addr, load.DefaultWindow)
+func (tr *trader) connect(t *testing.T, addr netip.AddrPort, key *client.Key) {
+	var err error
+	tr.session, err = client.Dial(t.Context(), client.Options{Addrs: []netip.AddrPort{addr}, Window: load.DefaultWindow, Key: key})
+	must(t, err)
+	t.Cleanup(func() { must(t, tr.session.Close()) })
 	tr.feed = subscribe(t, tr.session.Feed())
 }
 
