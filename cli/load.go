@@ -38,12 +38,12 @@ func (f *flowFlags) flow() (orders.Flow, error) {
 }
 
 type loadCommand struct {
-	To []address `default:"${listen}" placeholder:"ADDR" help:"The node's request port; several are tried in turn (default: ${listen})."`
+	To []address `default:"${listen}" placeholder:"ADDR" help:"The node's request port; among several, the primary is found (default: ${listen})."`
 	flowFlags
 	Rate    float64       `placeholder:"R" help:"Orders a second (default: as fast as the window allows)."`
 	Window  int           `default:"${window}" help:"The most orders in flight."`
 	Trades  path          `placeholder:"FILE" help:"Write the orders' trades here, as read from the feed; - is standard output."`
-	Feed    address       `placeholder:"ADDR" help:"Read the feed here, if a port forward hides the one that the node names."`
+	Feed    []address     `placeholder:"ADDR" help:"Read the feed here, if a port forward hides it or the nodes' feed ports differ; several are tried in turn."`
 	Key     path          `env:"SPINDLE_KEY" placeholder:"FILE" help:"Sign with this client's key."`
 	Client  *uint32       `placeholder:"ID" help:"The client that owns the orders (default: the key's, or else 1)."`
 	Timeout time.Duration `default:"30s" help:"Give up after this long without progress."`
@@ -118,9 +118,12 @@ func (c *loadCommand) Run(env *environment) error {
 }
 
 func (c *loadCommand) options() (o load.Options, err error) {
-	o = load.Options{Session: client.Options{Window: c.Window, Timeout: c.Timeout}, Rate: c.Rate, Feed: c.Feed.AddrPort}
+	o = load.Options{Session: client.Options{Window: c.Window, Timeout: c.Timeout}, Rate: c.Rate}
 	for _, to := range c.To {
 		o.Session.Addrs = append(o.Session.Addrs, to.AddrPort)
+	}
+	for _, feed := range c.Feed {
+		o.Feeds = append(o.Feeds, feed.AddrPort)
 	}
 	if c.Client != nil {
 		o.Session.Client = *c.Client

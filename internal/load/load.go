@@ -35,8 +35,8 @@ type Options struct {
 	Rate float64
 	// Trades, unless nil, gets the trades of the orders as CSV, read from the feed.
 	Trades io.Writer
-	// Feed, if valid, replaces the address that the node gives for its feed.
-	Feed netip.AddrPort
+	// Feeds, if there are any, replace the addresses that the session gives for the feed.
+	Feeds []netip.AddrPort
 	// Waiting, unless nil, is told on another goroutine of what has not answered within a second.
 	Waiting func(what string)
 	// Progress, unless nil, is called after each batch of replies, on the caller's goroutine.
@@ -100,7 +100,9 @@ func (d *driver) connect(ctx context.Context) (err error) {
 		return err
 	}
 	feed := d.session.Feed()
-	feed.Addrs[0] = cmp.Or(d.Feed, feed.Addrs[0])
+	if len(d.Feeds) > 0 {
+		feed.Addrs = d.Feeds
+	}
 	defer d.waitFor(fmt.Sprintf("the feed at %v", feed.Addrs[0]))()
 	owner := d.Session.Client
 	if d.Session.Key != nil {

@@ -107,7 +107,11 @@ func (m *Machine) missed(now time.Duration, n *node, number uint64) {
 	if m.settle(now, n) {
 		m.missing = number
 	} else if n == m.current && number > m.missing {
-		m.cursor, m.missing, m.room = number, number, max(m.room/2, m.burst(number))
+		ahead := min(m.room, int(max(m.cursor, number)-number))
+		m.cursor, m.missing, m.room = number, number, max(ahead/2, m.burst(number))
+		// This one goes twice. If its datagram alone were lost again, the answers would say the same as
+		// those to the last round, and only a silence would tell.
+		m.transmit(now, n, number, number+1)
 		if m.timed >= number {
 			m.timed = 0
 		}

@@ -7,10 +7,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spindle/spindle/internal/testenv"
 	"github.com/spindle/spindle/netpath/wire"
 )
 
 func TestAFailoverCostsTheClientLittle(t *testing.T) {
+	testenv.Slow(t)
 	signedAndNot(t, func(t *testing.T, key *wire.Key) {
 		for _, dead := range []role{silent, refusing} {
 			for _, heir := range []role{standby, silent, refusing} {

@@ -9,10 +9,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spindle/spindle/internal/testenv"
 	"github.com/spindle/spindle/netpath/wire"
 )
 
 func TestLossCostsFewDatagramsAndLittleTime(t *testing.T) {
+	testenv.Slow(t)
 	signedAndNot(t, func(t *testing.T, key *wire.Key) {
 		const count = 30_000
 		for _, size := range []int{256, wire.MaxWindow} {
@@ -20,7 +22,7 @@ func TestLossCostsFewDatagramsAndLittleTime(t *testing.T) {
 			w.faults = 10
 			took, sent := w.trade(count), w.heard()[0]
 			t.Logf("window %d: %v and %d datagrams", size, took, sent)
-			if least := count / 24; sent > 5*least || took > time.Second || len(w.applied) != count {
+			if least := count / 24; sent > 4*least || took > 400*ms || len(w.applied) != count {
 				t.Errorf("window %d: %v and %d datagrams, where %d would do without loss", size, took, sent, least)
 			}
 		}

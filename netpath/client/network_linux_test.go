@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/spindle/spindle/internal/testenv"
 	"github.com/spindle/spindle/netpath/client"
@@ -22,7 +23,11 @@ import (
 
 // scripted starts a node that gives only the answers of a function.
 func scripted(t *testing.T, answer func(wire.Header) []byte) []netip.AddrPort {
-	conn, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	return scriptedOn(t, net.IPv4(127, 0, 0, 1), answer)
+}
+
+func scriptedOn(t *testing.T, host net.IP, answer func(wire.Header) []byte) []netip.AddrPort {
+	conn, err := net.ListenUDP("udp4", &net.UDPAddr{IP: host})
 	noError(t, err)
 	var running sync.WaitGroup
 	t.Cleanup(func() {
@@ -59,6 +64,16 @@ func TestARedirectLeadsToANodeThatWasNotGiven(t *testing.T) {
 	})
 }
 
+func TestFeedNamesEachHostOnce(t *testing.T) {
+	n := startTally(t, false)
+	otherHost, silent := netip.AddrFrom4([4]byte{127, 0, 0, 2}), func(wire.Header) []byte { return nil }
+	n.options.Addrs = slices.Concat(scriptedOn(t, otherHost.AsSlice(), silent), n.options.Addrs, scripted(t, silent))
+	feed := n.node.Status().Feed
+	if got := n.dial(1).Feed().Addrs; !slices.Equal(got, []netip.AddrPort{feed, netip.AddrPortFrom(otherHost, feed.Port())}) {
+		t.Errorf("the feeds are %v", got)
+	}
+}
+
 func TestASessionOutlivesARestartOfItsNode(t *testing.T) {
 	withAndWithoutKeys(t, func(t *testing.T, n *tallyNode) {
 		s := n.dial(64)
@@ -70,6 +85,20 @@ func TestASessionOutlivesARestartOfItsNode(t *testing.T) {
 		n.start()
 		calling.Wait()
 		n.pipeline(s, 200)
+	})
+}
+
+func TestAnICMPRefusalMovesASessionOn(t *testing.T) {
+	gone, n := startTally(t, false), startTally(t, false)
+	noError(t, gone.node.Stop())
+	defer gone.start()
+	// The timeout is too short for silence to start a search, so only a refusal can reach the second.
+	o := client.Options{Addrs: append(gone.options.Addrs, n.options.Addrs...), Timeout: 9 * time.Millisecond}
+	testenv.Await(t, "an Open at the second node", func() bool {
+		if s, err := client.Dial(t.Context(), o); err == nil {
+			noError(t, s.Close())
+		}
+		return n.node.Status().Committed > 2 // Its own first inputs.
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -81,16 +82,20 @@ func start(ctx context.Context, o Options, client uint32, begin func(c session.C
 	return s, nil
 }
 
-// Feed returns the options for subscribing to the node's feed, from before any event that the
-// session's requests cause.
+// Feed returns the options for subscribing to the feed, from before any event that the session's
+// requests cause. Only the node that opened the session has named its feed port, so Addrs has that
+// port on the host of each node that the session knows, starting with the one that it is with.
 func (s *Session) Feed() FeedOptions {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	g := s.machine.Greeting()
-	return FeedOptions{
-		Addrs:   []netip.AddrPort{netip.AddrPortFrom(s.machine.Nodes()[0].Addr(), g.FeedPort)},
-		Lineage: s.machine.Lineage(), From: g.NextEvent, Timeout: s.options.Timeout,
+	o := FeedOptions{Lineage: s.machine.Lineage(), From: g.NextEvent, Timeout: s.options.Timeout}
+	for _, node := range s.machine.Nodes() {
+		if feed := netip.AddrPortFrom(node.Addr(), g.FeedPort); !slices.Contains(o.Addrs, feed) {
+			o.Addrs = append(o.Addrs, feed)
+		}
 	}
+	return o
 }
 
 // Close tells the node, without insisting, that it may forget the session, and frees the sockets.
