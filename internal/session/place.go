@@ -149,7 +149,7 @@ func resume(c Config, p *Place, first uint64, now time.Duration) (*Machine, erro
 	}
 	m := newMachine(c, Resuming, now)
 	m.header, m.greeting, m.nextEvent = p.header, p.greeting, p.greeting.NextEvent
-	m.window.init(int(p.greeting.Window), first)
+	m.init(int(p.greeting.Window), first)
 	return m, nil
 }
 

@@ -182,7 +182,7 @@ func (m *Machine) opened(now time.Duration, n *node, h *wire.Header, body []byte
 	}
 	g.Window = min(g.Window, m.greeting.Window)
 	m.header.Lineage, m.header.Session, m.greeting, m.nextEvent = h.Lineage, h.Session, g, g.NextEvent
-	m.window.init(int(g.Window), 1)
+	m.init(int(g.Window), 1)
 	m.run(now, n)
 }
 

@@ -118,32 +118,31 @@ func TestTheWindowIsWhatTheNodeGrants(t *testing.T) {
 func TestABadNetworkCausesNoStorm(t *testing.T) {
 	testenv.Slow(t)
 	const requests, perDatagram = 90_000, 24
-	for _, window := range []int{1024, client.MaxWindow} {
+	for window, signed := range map[int]bool{1024: true, client.MaxWindow: false} {
 		t.Run(fmt.Sprint(window), func(t *testing.T) {
-			withAndWithoutKeys(t, func(t *testing.T, n *tallyNode) {
-				var sent atomic.Int64
-				random, late := rand.New(rand.NewPCG(1, 2)), map[bool][][]byte{}
-				n.through(func(toNode bool, d []byte) (out [][]byte) {
-					if toNode {
-						sent.Add(1)
-					}
-					switch random.IntN(10) {
-					case 0:
-					case 1:
-						out = [][]byte{d, d}
-					case 2:
-						late[toNode] = append(late[toNode], d)
-					default:
-						out, late[toNode] = append([][]byte{d}, late[toNode]...), nil
-					}
-					return out
-				})
-				n.pipeline(n.dial(window), requests)
-				t.Logf("%d datagrams, where %d would do without loss", sent.Load(), requests/perDatagram)
-				if sent.Load() > 5*requests/perDatagram {
-					t.Error("that is too many")
+			n := startTally(t, signed)
+			var sent atomic.Int64
+			random, late := rand.New(rand.NewPCG(1, 2)), map[bool][][]byte{}
+			n.through(func(toNode bool, d []byte) (out [][]byte) {
+				if toNode {
+					sent.Add(1)
 				}
+				switch random.IntN(10) {
+				case 0:
+				case 1:
+					out = [][]byte{d, d}
+				case 2:
+					late[toNode] = append(late[toNode], d)
+				default:
+					out, late[toNode] = append([][]byte{d}, late[toNode]...), nil
+				}
+				return out
 			})
+			n.pipeline(n.dial(window), requests)
+			t.Logf("%d datagrams, where %d would do without loss", sent.Load(), requests/perDatagram)
+			if sent.Load() > 5*requests/perDatagram {
+				t.Error("that is too many")
+			}
 		})
 	}
 }

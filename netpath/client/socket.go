@@ -1,7 +1,6 @@
 package client
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -67,14 +66,6 @@ func (s *socket) read() []byte {
 		s.lastErr = err
 	}
 	return nil
-}
-
-// wait sleeps until there is something to read, but no longer than d.
-func (s *socket) wait(ctx context.Context, d time.Duration) error {
-	if d > 0 && ctx.Err() == nil {
-		pollFor(s.poll[:], min(d, longestWait))
-	}
-	return context.Cause(ctx)
 }
 
 // silence describes a peer that has not answered.
