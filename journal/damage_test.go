@@ -2,8 +2,10 @@ package journal
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -120,6 +122,10 @@ func TestDamageIsRefused(t *testing.T) {
 			wantError(t, Read(s.dir, ignore), c.want...)
 			_, err := Open(s.dir, small, nil)
 			wantError(t, err, c.want...)
+			notDamage := []string{"journal missing", "identity missing", "newer identity", "newer segment", "another node's segment"}
+			if errors.Is(err, ErrDamaged) == slices.Contains(notDamage, name) {
+				t.Errorf("ErrDamaged is wrong about %v", err)
+			}
 			if !bytes.Equal(before, s.fingerprint()) {
 				t.Error("a refused journal was changed")
 			}

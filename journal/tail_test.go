@@ -58,6 +58,17 @@ func TestTailMakesNoGarbage(t *testing.T) {
 	}
 }
 
+// repeatUntil takes one more step after done is set.
+func repeatUntil(t *testing.T, done *atomic.Bool, name string, step func() error) {
+	for last := false; !last; {
+		last = done.Load()
+		if err := step(); err != nil {
+			t.Errorf("%s: %v", name, err)
+			return
+		}
+	}
+}
+
 func TestReadersBesideAWriterThatTrims(t *testing.T) {
 	dir := t.TempDir()
 	l := reopen(t, dir, small, 0)
@@ -65,17 +76,7 @@ func TestReadersBesideAWriterThatTrims(t *testing.T) {
 	var readers sync.WaitGroup
 	defer readers.Wait()
 	defer done.Store(true)
-	repeat := func(name string, step func() error) {
-		readers.Go(func() {
-			for last := false; !last; {
-				last = done.Load()
-				if err := step(); err != nil {
-					t.Errorf("%s: %v", name, err)
-					return
-				}
-			}
-		})
-	}
+	repeat := func(name string, step func() error) { readers.Go(func() { repeatUntil(t, &done, name, step) }) }
 	// read checks one pass from the log's start, which must reach the end unless it is overtaken.
 	read := func(pass func(from uint64, visit func(*Record) error) error) error {
 		c, last := checker{skipped: l.First() - 1}, l.Last()
