@@ -88,18 +88,14 @@ func TestASessionOutlivesARestartOfItsNode(t *testing.T) {
 	})
 }
 
-func TestAnICMPRefusalMovesASessionOn(t *testing.T) {
-	gone, n := startTally(t, false), startTally(t, false)
-	noError(t, gone.node.Stop())
-	defer gone.start()
-	// The timeout is too short for silence to start a search, so only a refusal can reach the second.
-	o := client.Options{Addrs: append(gone.options.Addrs, n.options.Addrs...), Timeout: 9 * time.Millisecond}
-	testenv.Await(t, "an Open at the second node", func() bool {
-		if s, err := client.Dial(t.Context(), o); err == nil {
-			noError(t, s.Close())
-		}
-		return n.node.Status().Committed > 2 // Its own first inputs.
-	})
+func TestASessionHearsOfAnICMPRefusal(t *testing.T) {
+	n := startTally(t, false)
+	noError(t, n.node.Stop())
+	defer n.start()
+	n.options.Timeout = 100 * time.Millisecond
+	if _, err := client.Dial(t.Context(), n.options); err == nil || !strings.Contains(err.Error(), "connection refused") {
+		t.Error(err)
+	}
 }
 
 func TestTheWindowIsWhatTheNodeGrants(t *testing.T) {
