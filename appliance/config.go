@@ -81,7 +81,8 @@ func (i *Interval) UnmarshalText(text []byte) (err error) {
 	return nil
 }
 
-// Auth says who may use a node. The zero value serves loopback alone.
+// Auth says who may use a node. The zero value serves the holders of keys, or without keys
+// loopback alone.
 type Auth struct{ none bool }
 
 // AuthNone serves anyone who can reach the node.
@@ -90,7 +91,7 @@ var AuthNone = Auth{none: true}
 // UnmarshalText accepts "none".
 func (a *Auth) UnmarshalText(text []byte) error {
 	if string(text) != "none" {
-		return fmt.Errorf(`unknown auth %q: use "none", or leave it out to serve loopback alone`, text)
+		return fmt.Errorf(`unknown auth %q: use "none", or leave it out and set keys`, text)
 	}
 	*a = AuthNone
 	return nil

@@ -23,7 +23,6 @@ func Run(ctx context.Context, c Config, newService func() service.Service) error
 		return err
 	}
 	defer collectRarely()()
-	announceKeys(n.keySummary(), log)
 	announce(n.Status(), log)
 	select {
 	case <-ctx.Done():
@@ -33,19 +32,15 @@ func Run(ctx context.Context, c Config, newService func() service.Service) error
 	return n.Stop()
 }
 
-func announceKeys(s *KeySummary, log *slog.Logger) {
-	if s == nil {
-		return
-	}
-	for _, warning := range s.Warnings {
-		log.Warn(warning)
-	}
-	log.Info("keys", "node", s.Node, "authority", s.Authority, "list_version", s.ListVersion, "clients", s.Clients, "expires", s.Expires)
-}
-
 func announce(s Status, log *slog.Logger) {
 	for _, notice := range s.Notices {
 		log.Warn(notice)
+	}
+	if k := s.Keys; k != nil {
+		for _, warning := range k.Warnings {
+			log.Warn(warning)
+		}
+		log.Info("keys", "node", k.Node, "authority", k.Authority, "list_version", k.ListVersion, "clients", k.Clients, "expires", k.Expires)
 	}
 	for _, missing := range s.Missing {
 		log.Warn(missing)

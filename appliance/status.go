@@ -21,6 +21,8 @@ type Status struct {
 	Intake string `json:"intake"`
 	pipeline.Counts
 	keeper.Status
+	// Keys is nil for a node without.
+	Keys *KeySummary `json:"keys"`
 
 	Listen     netip.AddrPort `json:"listen"`
 	Feed       netip.AddrPort `json:"feed"`
@@ -67,6 +69,11 @@ func (n *Node) Status() Status {
 		Listen: n.path.Addr(netpath.Requests), Feed: n.path.Addr(netpath.Feed), Admin: n.admin.addr(),
 		PacketPath: path.Kind, NICs: path.NICs, KernelDropped: path.KernelDropped,
 		Missing: n.missing(path.NICs), Notices: append([]string{}, n.state.Notices...),
+	}
+	if s.Keys = n.keySummary(); s.Keys != nil {
+		for _, warning := range s.Keys.Warnings {
+			s.Alarms = append(s.Alarms, "keys: "+warning)
+		}
 	}
 	s.DirectIO, _ = n.state.Log.DirectIO()
 	for _, t := range n.threads.all {

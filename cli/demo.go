@@ -20,7 +20,7 @@ type demoCommand struct {
 func (*demoCommand) Help() string { return example("demo --orders orders.csv") }
 
 func (c *demoCommand) Run(env *environment) error {
-	flow, err := c.flow()
+	flow, err := c.flow(env.ctx)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -25,16 +26,33 @@ type flowFlags struct {
 	Seed   uint64 `default:"1" help:"The seed of generated orders."`
 }
 
-func (f *flowFlags) flow() (orders.Flow, error) {
+func (f *flowFlags) flow(ctx context.Context) (orders.Flow, error) {
 	switch {
 	case f.Orders != "":
-		return orders.File(string(f.Orders))
+		return checkOrders(ctx, string(f.Orders))
 	case f.Count == nil:
 		return orders.Generated(f.Seed, 500_000), nil
 	case *f.Count < 1 || *f.Count > maxCount:
 		return orders.Flow{}, fmt.Errorf("--count %d: use from 1 to %d", *f.Count, maxCount)
 	}
 	return orders.Generated(f.Seed, *f.Count), nil
+}
+
+// checkOrders can be interrupted even while a pipe has stalled. The check then ends with the process.
+func checkOrders(ctx context.Context, name string) (orders.Flow, error) {
+	var flow orders.Flow
+	checked := make(chan error, 1)
+	go func() {
+		var err error
+		flow, err = orders.File(name)
+		checked <- err
+	}()
+	select {
+	case err := <-checked:
+		return flow, err
+	case <-ctx.Done():
+		return orders.Flow{}, fmt.Errorf("no order was sent: %w", context.Cause(ctx))
+	}
 }
 
 type loadCommand struct {
@@ -83,7 +101,7 @@ func (c *loadCommand) Run(env *environment) error {
 	if err != nil {
 		return err
 	}
-	flow, err := c.flow()
+	flow, err := c.flow(env.ctx)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/appliance"
@@ -34,14 +35,17 @@ func describeStatus(w io.Writer, s appliance.Status) {
 	fmt.Fprintf(w, "journal\t%s MiB from sequence %d%s%s%s\n", number(int(s.JournalBytes>>20)), s.FirstSequence,
 		reached("; snapshot at", s.Snapshot), reached("; archived to", s.Archived), reached("; backed up to", s.BackedUp))
 	fmt.Fprintf(w, "addresses\trequests %v, feed %v, admin %v\n", s.Listen, s.Feed, s.Admin)
+	if k := s.Keys; k != nil {
+		fmt.Fprintf(w, "keys\tnode %s until %s; access list %d, with %s clients\n", k.Node, k.Expires.Format(time.DateOnly), k.ListVersion, number(k.Clients))
+	}
 	fmt.Fprintf(w, "packet path\t%s\n", s.PacketPath)
 	for _, nic := range s.NICs {
 		describeNIC(w, nic)
 	}
 	fmt.Fprintf(w, "  UDP sockets\t%s dropped\n", number(s.KernelDropped))
 	fmt.Fprintf(w, "direct I/O\t%s\n", choose(s.DirectIO, "yes", "no"))
-	fmt.Fprintf(w, "datagrams\t%s refused, %s malformed, %s unsent; %s refused by the feed; %s repeated requests\n",
-		number(s.Refused), number(s.Malformed), number(s.Unsent), number(s.FeedRefused), number(s.Repeats))
+	fmt.Fprintf(w, "datagrams\t%s refused, %s malformed, %s denied, %s challenged, %s unsent; %s refused by the feed; %s repeated requests\n",
+		number(s.Refused), number(s.Malformed), number(s.Denied), number(s.Challenged), number(s.Unsent), number(s.FeedRefused), number(s.Repeats))
 	fmt.Fprint(w, "\nSTAGE\tTHREAD\tCPU\tWAIT\tWORK\tBATCHES\tLONGEST GAP\n")
 	for i, t := range s.Threads {
 		for _, c := range t.Counters {

@@ -15,7 +15,7 @@ import (
 )
 
 // maxLag is how many events the feed's reader may be behind the replies before the load stops
-// sending, so that it does not fall out of what the node retains.
+// sending, so that it does not make the node replay its journal.
 const maxLag = 50_000
 
 // span is the events that one of the load's requests caused.

@@ -98,8 +98,10 @@ func (s *receiveStage) takeFeedRequest(e *envelope, request []byte) {
 		s.malformed.Add(1)
 		return
 	}
-	e.size = uint8(copy(e.body[:], request))
-	s.cutShort(e)
+	if s.shortcut.Backlog() < shortcutSlots/2 { // Anyone may send these, so they must leave room for refusals.
+		e.size = uint8(copy(e.body[:], request))
+		s.cutShort(e)
+	}
 }
 
 // authenticate fills in the envelope, and returns the body if its sender may use the node.
