@@ -19,7 +19,11 @@ func (c Config) checkExposure() error {
 	case c.Keys != "" || c.Auth == AuthNone:
 		return nil
 	}
-	for _, addr := range append([]netip.Addr{c.Listen.Addr(), c.Feed.Addr(), c.Admin.Addr()}, c.MoreAddresses...) {
+	addrs := append([]netip.Addr{c.Listen.Addr(), c.Feed.Addr(), c.Admin.Addr()}, c.MoreAddresses...)
+	if c.Cluster != nil {
+		addrs = append(addrs, c.Cluster.Listen.Addr())
+	}
+	for _, addr := range addrs {
 		if !addr.Unmap().IsLoopback() {
 			return fmt.Errorf("%v is not on loopback, and this node has no keys, so anyone who can reach it could use it: "+
 				"make them with `keys init` and `keys add node NAME`, and put keys = \"FILE\" in the configuration, "+

@@ -61,7 +61,11 @@ func ParseImageConfig(text []byte) (Config, error) {
 
 // on puts the machine's address wherever the configuration has 0.0.0.0, since XDP needs one.
 func (c Config) on(own netip.Addr) Config {
-	for _, addr := range []*netip.AddrPort{&c.Listen, &c.Feed, &c.Admin} {
+	addrs := []*netip.AddrPort{&c.Listen, &c.Feed, &c.Admin}
+	if c.Cluster != nil {
+		addrs = append(addrs, &c.Cluster.Listen)
+	}
+	for _, addr := range addrs {
 		if addr.Addr() == netip.IPv4Unspecified() {
 			*addr = netip.AddrPortFrom(own, addr.Port())
 		}

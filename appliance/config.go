@@ -14,9 +14,10 @@ import (
 
 // The ports that a node uses unless it is told otherwise.
 const (
-	DefaultListenPort = 7400
-	DefaultFeedPort   = 7401
-	DefaultAdminPort  = 7402
+	DefaultListenPort  = 7400
+	DefaultFeedPort    = 7401
+	DefaultAdminPort   = 7402
+	DefaultClusterPort = 7403
 )
 
 // MaxConfigSize is the largest configuration, in bytes.
@@ -54,6 +55,9 @@ type Config struct {
 	MaxSpinners uint16          `toml:"max_spinners"`
 	Threads     []Thread        `toml:"threads"`
 	NoGuard     bool            `toml:"no_guard"`
+
+	// Cluster is nil for a lone node.
+	Cluster *Cluster `toml:"cluster"`
 
 	// Network is used only by a booted image.
 	Network image.Network `toml:"network"`
@@ -128,6 +132,11 @@ func (c Config) withDefaults(host netip.Addr) Config {
 	}
 	if !c.Admin.IsValid() {
 		c.Admin = netip.AddrPortFrom(host, DefaultAdminPort)
+	}
+	if c.Cluster != nil {
+		if c.Cluster = new(*c.Cluster); !c.Cluster.Listen.IsValid() {
+			c.Cluster.Listen = netip.AddrPortFrom(c.Listen.Addr(), DefaultClusterPort)
+		}
 	}
 	return c
 }

@@ -33,6 +33,7 @@ type Node struct {
 	threads    *threads
 	pipeline   *pipeline.Pipeline
 	keeper     *keeper.Keeper
+	member     *member // Nil on a lone node.
 
 	soundFrom atomic.Uint64 // For archive.Source.
 
@@ -47,9 +48,9 @@ func Start(ctx context.Context, c Config, newService func() service.Service) (*N
 	n := &Node{config: c.withDefaults(loopback), newService: newService}
 	n.alive, n.fail = context.WithCancelCause(context.Background())
 	steps := []func() error{
-		n.config.checkExposure, n.loadKeys, n.openPath, n.openAdmin, n.planThreads,
+		n.config.checkExposure, n.loadKeys, n.openPath, n.openAdmin, n.openMember, n.planThreads,
 		func() error { return n.recover(ctx) },
-		n.attachKeys, n.startStages, n.followKeys, n.startKeeper,
+		n.attachKeys, n.makeKeeper, n.startStages, n.followKeys, n.startKeeper,
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
@@ -69,7 +70,11 @@ func (n *Node) openAdmin() (err error) {
 }
 
 func (n *Node) planThreads() (err error) {
-	if n.threads, err = newThreads(n.config, n.report.Interface, n.path.Descriptors()); err == nil {
+	sockets := map[string][]int{pipeline.Receive: n.path.Descriptors()}
+	if n.member != nil {
+		sockets[pipeline.Replicate] = []int{n.member.mesh.Descriptor()}
+	}
+	if n.threads, err = newThreads(n.config, n.report.Interface, sockets); err == nil {
 		n.undo = append(n.undo, n.threads.close)
 	}
 	return err
@@ -84,7 +89,7 @@ func (n *Node) startStages() error {
 	}
 	n.pipeline, err = pipeline.New(pipeline.Parts{
 		State: n.state, Path: n.path, Clock: wallClock, Feed: feed, Waiters: n.threads.waiters(), Fail: n.fail,
-		Keys: n.clientKeys(),
+		Keys: n.clientKeys(), Cluster: n.clusterParts(),
 	})
 	if err != nil {
 		return err
@@ -92,22 +97,31 @@ func (n *Node) startStages() error {
 	n.undo = append(n.undo, func() error {
 		n.pipeline.Abandon()
 		n.threads.stop()
+		n.pipeline.Close()
 		return nil
 	})
 	return n.threads.start(n.pipeline)
 }
 
 func (n *Node) source() archive.Source {
-	return archive.Source{Dir: n.config.Data, Log: n.state.Log, Lineage: n.state.Lineage, SoundFrom: &n.soundFrom}
+	return archive.Source{
+		Dir: n.config.Data, Log: n.state.Log, Lineage: func() uint64 { return n.pipeline.Lineage() }, Replicated: n.member != nil, SoundFrom: &n.soundFrom,
+	}
 }
 
-func (n *Node) startKeeper() error {
+func (n *Node) makeKeeper() error {
 	c := &n.config
-	n.keeper = keeper.Start(keeper.Options{
-		Source: n.source(), NewService: n.newService, Base: n.state.Base, Borrow: n.pipeline.Borrow, Log: c.Log,
+	n.keeper = keeper.New(keeper.Options{
+		Source: n.source(), NewService: n.newService, Base: n.state.Base, Peers: n.keeperPeers, Log: c.Log,
 		SnapshotEvery: uint64(*c.SnapshotEveryMiB) << 20, KeepWholeJournal: c.KeepWholeJournal,
 		Archive: c.Archive, WaitForBackup: c.RetentionWaitsForBackup, ScrubEvery: c.ScrubEvery.Duration,
 	})
+	return nil
+}
+
+func (n *Node) startKeeper() error {
+	n.keeper.Borrow = n.pipeline.Borrow
+	n.keeper.Start()
 	n.undo = append(n.undo, func() error {
 		n.keeper.Stop()
 		return nil
@@ -132,11 +146,16 @@ func (n *Node) Resume() { n.pipeline.Resume() }
 // Failed is closed when the node has met a fault. Stop returns it.
 func (n *Node) Failed() <-chan struct{} { return n.alive.Done() }
 
-// Stop answers the inputs in flight, and releases everything. Call it once.
+// Stop answers the inputs in flight, and releases everything. A primary first hands over to a
+// standby, if it has one. Call it once.
 func (n *Node) Stop() error {
 	ctx, cancel := context.WithTimeout(n.alive, drainTimeout)
 	defer cancel()
-	err := n.pipeline.Drain(ctx)
+	drain := n.pipeline.Drain
+	if n.member != nil {
+		drain = n.leave
+	}
+	err := drain(ctx)
 	if fault := context.Cause(n.alive); fault != nil {
 		err = fault
 	} else if err != nil {

@@ -8,8 +8,15 @@ import (
 )
 
 func (n *Node) recover(ctx context.Context) (err error) {
-	options := journal.Options{RequireDirect: n.config.RequireDirectIO, SegmentSize: int64(n.config.SegmentMiB) << 20}
-	if n.state, err = pipeline.Recover(ctx, n.config.Data, options, int(n.config.FeedEvents), n.newService, wallClock()); err == nil {
+	c := &n.config
+	r := pipeline.Recovery{
+		Dir: c.Data, NewService: n.newService, FeedEvents: int(c.FeedEvents), TimeNs: wallClock(),
+		Journal: journal.Options{RequireDirect: c.RequireDirectIO, SegmentSize: int64(c.SegmentMiB) << 20},
+	}
+	if n.member != nil {
+		r.Register = n.member.register
+	}
+	if n.state, err = pipeline.Recover(ctx, r); err == nil {
 		n.undo = append(n.undo, n.state.Log.Close)
 	}
 	return err

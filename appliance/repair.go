@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/spindle/spindle/appliance/internal/replay"
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/ha"
 	"github.com/spindle/spindle/internal/disk"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/archive"
@@ -37,7 +37,10 @@ func Repair(ctx context.Context, dir string, newService func() service.Service, 
 	if archive.IsArchive(dir) {
 		return Repaired{}, fmt.Errorf("%s is an archive: restore from it, up to a sequence before the damage", dir)
 	}
-	covered, err := newestWhole(snapshot.In(dir))
+	if self, err := ha.ReadIdentity(disk.OS{}, dir); err != nil || self.Lineage != 0 {
+		return Repaired{}, errors.Join(err, fmt.Errorf("%s is a cluster member's, which repairs itself from its peers: start the node", dir))
+	}
+	covered, err := snapshot.In(dir).NewestWhole()
 	if err == nil {
 		err = checkOwn(ctx, dir, newService, covered)
 	}
@@ -70,14 +73,4 @@ func checkOwn(ctx context.Context, dir string, newService func() service.Service
 		return fmt.Errorf("%s is of another history than the journal: move it away", snapshot.In(dir).Path(sequence))
 	}
 	return context.Cause(ctx)
-}
-
-func newestWhole(store *snapshot.Store) (uint64, error) {
-	sequences, err := store.List()
-	for _, sequence := range slices.Backward(sequences) {
-		if _, _, err := store.Check(sequence); !errors.Is(err, snapshot.ErrDamaged) {
-			return sequence, err
-		}
-	}
-	return 0, err
 }

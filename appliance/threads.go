@@ -11,11 +11,9 @@ import (
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/appliance/internal/pipeline"
 	"github.com/spindle/spindle/busyspin"
+	"github.com/spindle/spindle/ha"
 	"github.com/spindle/spindle/ring"
 )
-
-// nap wakes a blocked send stage for the feed's heartbeat, and the writer to retry on a full disk.
-const nap = 250 * time.Millisecond
 
 // PlanRequest returns what a node with this configuration asks of the planner.
 func PlanRequest(c Config) affinity.Request {
@@ -23,6 +21,9 @@ func PlanRequest(c Config) affinity.Request {
 		Stages:   slices.Clone(pipeline.Stages),
 		Priority: []string{pipeline.Logic, pipeline.Receive, pipeline.Send},
 		Granted:  c.CPUs, MaxSpinners: int(c.MaxSpinners),
+	}
+	if c.Cluster != nil {
+		r.Stages, r.Priority = slices.Clone(pipeline.ClusterStages), slices.Insert(r.Priority, 2, pipeline.Replicate)
 	}
 	for _, t := range c.Threads {
 		thread := affinity.Thread{Stages: t.Stages, CPU: affinity.Unpinned, Wait: t.Wait}
@@ -49,7 +50,7 @@ type thread struct {
 	mask   affinity.CPUSet // As the kernel reported it, from the thread itself.
 }
 
-func newThreads(c Config, nic string, sockets []int) (t *threads, err error) {
+func newThreads(c Config, nic string, sockets map[string][]int) (t *threads, err error) {
 	t = new(threads)
 	if t.topology, err = affinity.Discover(""); err != nil {
 		return nil, err
@@ -59,11 +60,7 @@ func newThreads(c Config, nic string, sockets []int) (t *threads, err error) {
 	if t.plan, err = affinity.NewPlan(t.topology, request); err != nil {
 		return nil, err
 	}
-	writer := affinity.Thread{
-		Stages: []string{pipeline.Writer}, CPU: affinity.Unpinned, Wait: busyspin.Block,
-		Reason: "A durable write blocks, and its interrupt comes to the CPU that made it.",
-	}
-	for _, planned := range append(slices.Clone(t.plan.Threads), writer) {
+	for _, planned := range append(slices.Clone(t.plan.Threads), blockingThreads(c)...) {
 		waiter, err := busyspin.NewWaiter(waitOptions(planned, c, sockets))
 		if err != nil {
 			return nil, errors.Join(err, t.close())
@@ -73,13 +70,33 @@ func newThreads(c Config, nic string, sockets []int) (t *threads, err error) {
 	return t, nil
 }
 
-func waitOptions(t affinity.Thread, c Config, sockets []int) busyspin.Options {
-	o := busyspin.Options{Strategy: t.Wait, NoGuard: c.NoGuard}
-	if slices.Contains(t.Stages, pipeline.Receive) {
-		o.Descriptors = sockets
+func blockingThreads(c Config) []affinity.Thread {
+	blocking := func(stage, reason string) affinity.Thread {
+		return affinity.Thread{Stages: []string{stage}, CPU: affinity.Unpinned, Wait: busyspin.Block, Reason: reason}
 	}
-	if t.Wait == busyspin.Block && (slices.Contains(t.Stages, pipeline.Send) || slices.Contains(t.Stages, pipeline.Writer)) {
-		o.Nap = nap
+	writer := blocking(pipeline.Writer, "A durable write blocks, and its interrupt comes to the CPU that made it.")
+	if c.Cluster == nil {
+		return []affinity.Thread{writer}
+	}
+	return []affinity.Thread{
+		writer, blocking(pipeline.Raft, "It writes to disk, and is idle unless the cluster changes."),
+		blocking(pipeline.Chores, "It reads and writes the disk, and only while a node catches up."),
+	}
+}
+
+// naps are the longest that stages may stay blocked: for the feed's heartbeat, to retry on a full
+// disk, and for the cluster's timers.
+var naps = map[string]time.Duration{
+	pipeline.Send: 250 * time.Millisecond, pipeline.Writer: 250 * time.Millisecond, pipeline.Replicate: ha.Tick, pipeline.Raft: ha.Tick,
+}
+
+func waitOptions(t affinity.Thread, c Config, sockets map[string][]int) busyspin.Options {
+	o := busyspin.Options{Strategy: t.Wait, NoGuard: c.NoGuard}
+	for _, stage := range t.Stages {
+		o.Descriptors = append(o.Descriptors, sockets[stage]...)
+		if nap := naps[stage]; t.Wait == busyspin.Block && nap != 0 && (o.Nap == 0 || nap < o.Nap) {
+			o.Nap = nap
+		}
 	}
 	return o
 }

@@ -78,7 +78,7 @@ func (m *memoryInputs) apply(s service.Service) {
 	var table dispatch.Table
 	var call dispatch.Call
 	s.Register((*service.Registry)(&table))
-	call.Begin(1, 0, m)
+	call.Begin(1, 1, 0, m)
 	reply, rest := layout.Aligned(table.LargestReply()), m.payloads
 	for _, id := range m.types {
 		h := table.Handler(id)

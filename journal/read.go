@@ -42,8 +42,11 @@ func (sim *Simulation) First(dir string) (uint64, error) {
 	return id.firstSequence, err
 }
 
+// ErrNoJournal matches the error for a directory that has none.
+var ErrNoJournal = errors.New("holds no journal")
+
 func (s *store) noJournal() error {
-	return fmt.Errorf("journal: %s holds no journal; name a node's data directory, the one with the file \"identity\"", s.dir)
+	return fmt.Errorf("journal: %s %w; name a node's data directory, the one with the file \"identity\"", s.dir, ErrNoJournal)
 }
 
 // Read is ReadFrom for the whole log.

@@ -42,7 +42,7 @@ func request[M service.Message](e *engine, m M) {
 
 func (e *engine) apply(client uint32, o orders.Order) reference.Outcome {
 	e.outcome = reference.Outcome{}
-	e.call.Begin(client, 0, e)
+	e.call.Begin(client, 1, 0, e)
 	switch o.Action {
 	case orders.Reduce:
 		request(e, exchange.Reduce{ID: o.ID, Quantity: o.Quantity})

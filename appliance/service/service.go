@@ -38,6 +38,16 @@ type Service interface {
 	Restore(io.Reader) error
 }
 
+// Versioned is a Service whose behaviour has changed. A journal has one version at a time: the newest
+// of the binary that began it, until an operator switches to a later one by an input. So every node,
+// and every replay, changes at the same input. Any other Service has version 1.
+type Versioned interface {
+	Service
+	// Versions returns the range that the binary has. Handlers choose by [Context.Version]. Keep an old
+	// one for as long as a journal or a snapshot that you may want to read needs it.
+	Versions() (oldest, newest uint32)
+}
+
 // Message is a request, a reply or an event.
 type Message interface {
 	// TypeID returns a constant from 1 to 0xFEFF that no other message of the service has.
@@ -56,10 +66,19 @@ func (c *Context) Client() uint32 { return (*dispatch.Call)(c).Client() }
 // Time returns when the node received the input. It never decreases, and is the same in replay.
 func (c *Context) Time() time.Time { return time.Unix(0, (*dispatch.Call)(c).TimeNs()).UTC() }
 
+// Version returns the version of the behaviour that applies to the input. See [Versioned].
+func (c *Context) Version() uint32 { return (*dispatch.Call)(c).Version() }
+
 // Handle registers the handler of a request. The handler must neither change the request nor
 // keep the pointer. If it returns an error, the client gets a rejection instead of the reply and
 // the node goes on. Nothing is undone, so check a request before acting on it.
 func Handle[Req, Rep Message](r *Registry, handler func(*Context, *Req) (Rep, error)) {
+	HandleSince(r, 1, handler)
+}
+
+// HandleSince is Handle for a request that a later version has added. Until the switch to that, the
+// node refuses it as unknown, since an older binary could not apply it.
+func HandleSince[Req, Rep Message](r *Registry, version uint32, handler func(*Context, *Req) (Rep, error)) {
 	var request Req
 	var reply Rep
 	table := (*dispatch.Table)(r)
@@ -72,7 +91,7 @@ func Handle[Req, Rep Message](r *Registry, handler func(*Context, *Req) (Rep, er
 		*layout.View[Rep](reply), err = handler((*Context)(c), layout.View[Req](request))
 		return err
 	}
-	table.Add(requestID, &dispatch.Handler{Request: requestLayout, Reply: replyLayout, ReplyType: replyID, Run: run})
+	table.Add(requestID, &dispatch.Handler{Request: requestLayout, Reply: replyLayout, ReplyType: replyID, Since: version, Run: run})
 }
 
 func declare[M Message](t *dispatch.Table, message M, limit int) (uint16, *layout.Layout) {

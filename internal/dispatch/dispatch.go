@@ -13,6 +13,7 @@ import (
 type Handler struct {
 	Request, Reply *layout.Layout
 	ReplyType      uint16
+	Since          uint32 // The first version of the service that has it.
 	// Run is given a valid request, and room for the reply. Both are aligned.
 	Run func(c *Call, request, reply []byte) error
 }
@@ -121,6 +122,7 @@ type Sink interface {
 // shares them.
 type Call struct {
 	client  uint32
+	version uint32
 	timeNs  int64
 	events  uint32
 	sink    Sink
@@ -128,9 +130,12 @@ type Call struct {
 }
 
 // Begin starts on an input.
-func (c *Call) Begin(client uint32, timeNs int64, sink Sink) {
-	c.client, c.timeNs, c.events, c.sink = client, timeNs, 0, sink
+func (c *Call) Begin(client, version uint32, timeNs int64, sink Sink) {
+	c.client, c.version, c.timeNs, c.events, c.sink = client, version, timeNs, 0, sink
 }
+
+// Version returns that of the service's behaviour.
+func (c *Call) Version() uint32 { return c.version }
 
 // Client returns who sent the input.
 func (c *Call) Client() uint32 { return c.client }

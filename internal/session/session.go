@@ -160,7 +160,7 @@ func (m *Machine) react(now time.Duration, n *node, h *wire.Header, body []byte)
 	switch {
 	case h.Kind == wire.Redirect:
 		m.redirected(n, body)
-	case h.Kind == wire.Busy || h.Kind == wire.Paused || h.Kind == wire.DiskFull:
+	case h.Kind == wire.Busy || h.Kind == wire.Paused || h.Kind == wire.DiskFull || h.Kind == wire.NoStandby:
 		m.refused(n, h)
 	case h.Kind == wire.Opened && m.state == Opening:
 		m.opened(now, n, h, body)

@@ -50,7 +50,7 @@ func TestBackupRefusesWhatDoesNotContinueTheArchive(t *testing.T) {
 	newNode(t, 1, 100).backup(dir)
 	check := unchanged(t, dir)
 	other, parted := newNode(t, 1, 200), newNode(t, 1, 99)
-	other.Lineage++
+	other.Lineage = func() uint64 { return 8 }
 	batch, different := parted.Log.NewBatch(), makeRecord(100)
 	different.Payload()[0]++
 	batch.Append(different)

@@ -74,7 +74,7 @@ type node struct {
 
 // newNode starts a history at first, as if all before were trimmed.
 func newNode(t testing.TB, first, last uint64) *node {
-	n := &node{t: t, Source: Source{Dir: t.TempDir(), Lineage: 7}}
+	n := &node{t: t, Source: Source{Dir: t.TempDir(), Lineage: func() uint64 { return 7 }}}
 	var err error
 	n.Log, err = journal.Open(n.Dir, journal.Options{SegmentSize: 256 << 10, First: first}, nil)
 	must(t, err)

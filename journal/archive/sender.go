@@ -22,9 +22,12 @@ const (
 
 // Source is a running node. Its Log must stay open while anything reads from it.
 type Source struct {
-	Dir     string
-	Log     *journal.Log
-	Lineage uint64
+	Dir string
+	Log *journal.Log
+	// Lineage returns the node's, or 0 while it has none.
+	Lineage func() uint64
+	// Replicated says that the node loses nothing within a lineage, so one that lacks a record will get it.
+	Replicated bool
 	// SoundFrom, unless nil or 0, is a snapshot after known damage. A new archive starts no earlier.
 	SoundFrom *atomic.Uint64
 }
@@ -123,7 +126,10 @@ func send(ctx context.Context, src Source, r request, to sink) error {
 }
 
 func (s *sender) offer() (o offer, err error) {
-	o = offer{Lineage: s.Lineage, Start: s.Log.First()}
+	o = offer{Lineage: s.Lineage(), Start: s.Log.First()}
+	if o.Lineage == 0 || s.Replicated && s.Log.Committed() < s.sent {
+		return o, errors.New("the node has not caught up with its cluster: wait for that, or use another node")
+	}
 	if s.SoundFrom != nil && s.sent == 0 {
 		o.Start = max(o.Start, s.SoundFrom.Load())
 	}

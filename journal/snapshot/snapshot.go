@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -220,6 +221,17 @@ func (s *Store) Check(sequence uint64) (header Header, size int64, err error) {
 		return nil
 	})
 	return header, size, err
+}
+
+// NewestWhole returns the sequence of the newest snapshot that is not damaged, or 0.
+func (s *Store) NewestWhole() (uint64, error) {
+	sequences, err := s.List()
+	for _, sequence := range slices.Backward(sequences) {
+		if _, _, err := s.Check(sequence); !errors.Is(err, ErrDamaged) {
+			return sequence, err
+		}
+	}
+	return 0, err
 }
 
 // Read checks a snapshot, and only then passes read what Write was given.

@@ -79,6 +79,7 @@ const (
 	Challenge   Kind = 137 // The datagram was not fresh. The signature has the run and counter to go on from.
 	Denied      Kind = 138 // Never signed. Number is the reason.
 	Redirect    Kind = 139 // The node is not the primary. The body is the primary's address, if it knows one.
+	NoStandby   Kind = 140 // As Busy, because the primary must not go on without a standby.
 )
 
 // The reasons for Denied.

@@ -37,7 +37,9 @@ type Options struct {
 	Base Taken
 	// Borrow stops the logic stage and lends its machine.
 	Borrow func(context.Context, func(*machine.Machine)) error
-	Log    *slog.Logger
+	// Peers is nil for a lone node.
+	Peers func() Peers
+	Log   *slog.Logger
 
 	// SnapshotEvery is in bytes of journal, or 0 for snapshots by command alone.
 	SnapshotEvery    uint64
@@ -51,6 +53,7 @@ type Options struct {
 type Keeper struct {
 	Options
 	journal *journal.Log
+	alive   context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	jobs    chan func(context.Context) // For the goroutine that owns the snapshots.
@@ -59,26 +62,30 @@ type Keeper struct {
 	retention retention
 
 	newest, archived, backedUp atomic.Uint64
+	offered                    atomic.Pointer[Taken]
 
 	mu     sync.Mutex
 	alarms map[string]string // By job.
 }
 
-// Start starts the Keeper's goroutines.
-func Start(o Options) *Keeper {
+// New returns a Keeper that does nothing until Start.
+func New(o Options) *Keeper {
 	k := &Keeper{Options: o, journal: o.Source.Log, jobs: make(chan func(context.Context)), alarms: map[string]string{}}
 	k.snapshots.store = snapshot.In(o.Source.Dir)
 	if k.journal.KeepFree(Reserve(0)); o.Base.Sequence > 0 {
 		k.trust(o.Base)
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	k.stop = stop
-	k.running.Go(func() { k.keep(ctx) })
-	k.running.Go(func() { k.scrub(ctx) })
-	if o.Archive != "" {
-		k.running.Go(func() { k.ship(ctx) })
-	}
+	k.alive, k.stop = context.WithCancel(context.Background())
 	return k
+}
+
+// Start starts the Keeper's goroutines.
+func (k *Keeper) Start() {
+	k.running.Go(func() { k.keep(k.alive) })
+	k.running.Go(func() { k.scrub(k.alive) })
+	if k.Archive != "" {
+		k.running.Go(func() { k.ship(k.alive) })
+	}
 }
 
 // Stop abandons what is under way, and returns when nothing uses the journal.
@@ -98,7 +105,7 @@ func (k *Keeper) keep(ctx context.Context) {
 		case job := <-k.jobs:
 			job(ctx)
 		case <-look.C:
-			if k.due() {
+			if k.adopt(ctx); k.due() {
 				_, _ = k.snapshot(ctx) // It raises the alarm itself.
 			}
 			k.report(ctx, "retention", k.trim())
@@ -143,6 +150,9 @@ func (k *Keeper) held() uint64 {
 	}
 	if k.WaitForBackup {
 		held = min(held, k.backedUp.Load())
+	}
+	if from := k.peers().CatchingUp; from > 0 && !k.journal.Full() { // Else it gets a later snapshot.
+		held = min(held, from)
 	}
 	return held
 }

@@ -44,8 +44,12 @@ func (k *Keeper) due() bool {
 	if (k.SnapshotEvery == 0 && !s.urgent) || time.Now().Before(s.retryAt) {
 		return false
 	}
-	canMakeRoom := !k.KeepWholeJournal && (newest.Sequence < k.journal.Last() || k.retention.allowed < newest.Sequence)
-	return s.urgent || k.journal.Full() && canMakeRoom || k.journal.Usage().Written-s.writtenAt >= max(k.SnapshotEvery, uint64(newest.Bytes))
+	canMakeRoom := !k.KeepWholeJournal && (newest.Sequence < k.journal.Committed() || k.retention.allowed < newest.Sequence)
+	every := max(k.SnapshotEvery, uint64(newest.Bytes))
+	if k.peers().Shipping {
+		every *= shippedPatience
+	}
+	return s.urgent || k.journal.Full() && canMakeRoom || k.journal.Usage().Written-s.writtenAt >= every
 }
 
 func (k *Keeper) snapshot(ctx context.Context) (Taken, error) {
@@ -70,8 +74,8 @@ func (k *Keeper) snapshot(ctx context.Context) (Taken, error) {
 
 // take does nothing if the newest snapshot has all that is committed.
 func (k *Keeper) take(ctx context.Context) (rescued bool, err error) {
-	last := k.journal.Last()
-	if last == k.retention.newest().Sequence {
+	last := k.journal.Committed()
+	if last <= k.retention.newest().Sequence {
 		return false, nil
 	}
 	if err = k.catchUp(ctx, last); err == nil {

@@ -16,6 +16,7 @@ const (
 	TypeOpen                                     // An Open; the record has the client.
 	TypeClose                                    // A Close; the record has the session.
 	TypeRefused                                  // A Refused; the record has the session and number.
+	TypeVersion                                  // A Version.
 )
 
 // Epoch marks where a primary began to lead. A journal starts with one.
@@ -23,6 +24,8 @@ type Epoch struct {
 	Lineage uint64 // Random and not zero. It names the whole history.
 	Epoch   uint64
 	Service [32]byte
+	Version uint32 // Of the service. Only a journal's first marker sets it.
+	_       uint32
 }
 
 func (e *Epoch) serviceName() string { return string(bytes.TrimRight(e.Service[:], "\x00")) }
@@ -33,6 +36,9 @@ type Limits struct {
 	Sessions uint32
 	Replies  uint32 // The sum of the sessions' windows.
 }
+
+// Version switches the service to a later behaviour.
+type Version struct{ Version uint32 }
 
 // Open opens a session, which is named by this input's sequence.
 type Open struct {
@@ -66,24 +72,23 @@ func (i Input) Record(sequence uint64, timeNs int64) *journal.Record {
 	return r
 }
 
-// Genesis returns the inputs that start a new journal.
-func (m *Machine) Genesis() []Input {
-	return []Input{m.NewLineage(), {TypeLimits, layout.Bytes(&Limits{Sessions: 1 << 12, Replies: 1 << 18})}}
+// Marker returns the inputs that start an epoch, or a journal. Any goroutine may call it. The limits
+// are set each time, since a replica may have been left with a journal's first input alone.
+func (m *Machine) Marker(lineage, epoch uint64) []Input {
+	e := &Epoch{Lineage: lineage, Epoch: epoch, Version: m.newest}
+	copy(e.Service[:], m.name)
+	return []Input{{TypeEpoch, layout.Bytes(e)}, {TypeLimits, layout.Bytes(&Limits{Sessions: 1 << 12, Replies: 1 << 18})}}
 }
 
-// NewLineage returns the input that starts a history of its own from here.
-func (m *Machine) NewLineage() Input {
-	epoch := &Epoch{Lineage: rand.Uint64() | 1<<63, Epoch: m.epoch.Epoch + 1}
-	copy(epoch.Service[:], m.service.Name())
-	return Input{TypeEpoch, layout.Bytes(epoch)}
-}
+// NewLineage returns the inputs that start a history of its own from here.
+func (m *Machine) NewLineage() []Input { return m.Marker(rand.Uint64()|1<<63, m.epoch.Epoch+1) }
 
 // InputLayouts returns the layout of each type of input: the service's requests and the node's own.
 func (m *Machine) InputLayouts() map[uint16]*layout.Layout {
 	layouts := m.table.Requests()
 	for id, of := range map[uint16]func(int) (*layout.Layout, error){
 		TypeEpoch: layout.Of[Epoch], TypeLimits: layout.Of[Limits], TypeOpen: layout.Of[Open],
-		TypeClose: layout.Of[Close], TypeRefused: layout.Of[Refused],
+		TypeClose: layout.Of[Close], TypeRefused: layout.Of[Refused], TypeVersion: layout.Of[Version],
 	} {
 		layouts[id], _ = of(wire.MaxRequestSize) // These are known to pass.
 	}

@@ -3,12 +3,16 @@
 package machine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
+	"slices"
 	"unsafe"
 
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/ha"
 	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/journal"
@@ -17,25 +21,36 @@ import (
 
 // Machine applies inputs. It is for one goroutine, except where a method says otherwise.
 type Machine struct {
-	service   service.Service
-	table     dispatch.Table
-	replyRoom int // The bytes that each cached reply takes up.
+	service        service.Service
+	name           string
+	oldest, newest uint32 // The service's versions.
+	table          dispatch.Table
+	replyRoom      int // The bytes that each cached reply takes up.
 
 	epoch     Epoch
+	history   ha.History
+	version   uint32
+	output    uint32 // The checksum of all events and replies.
 	sessions  *Sessions
 	last      uint64
 	timeNs    int64
 	nextEvent uint64
 
 	call      dispatch.Call
+	sink      dispatch.Sink
 	forgotten wire.Reply
 }
 
 // New checks a service's messages, and returns a Machine that has applied nothing.
 func New(s service.Service) (*Machine, error) {
-	m := &Machine{service: s, sessions: newSessions(), nextEvent: 1}
-	if name := s.Name(); len(name) == 0 || len(name) > len(m.epoch.Service) {
+	m := &Machine{service: s, name: s.Name(), oldest: 1, newest: 1, sessions: newSessions(), nextEvent: 1}
+	if name := m.name; len(name) == 0 || len(name) > len(m.epoch.Service) {
 		return nil, fmt.Errorf("service name %q: use from 1 to %d bytes", name, len(m.epoch.Service))
+	}
+	if v, ok := s.(service.Versioned); ok {
+		if m.oldest, m.newest = v.Versions(); m.oldest < 1 || m.newest < m.oldest {
+			return nil, fmt.Errorf("service %q has versions %d to %d: count them from 1, the oldest first", m.name, m.oldest, m.newest)
+		}
 	}
 	s.Register((*service.Registry)(&m.table))
 	if err := m.table.Seal(); err != nil {
@@ -47,13 +62,25 @@ func New(s service.Service) (*Machine, error) {
 }
 
 // Name returns the service's name.
-func (m *Machine) Name() string { return m.service.Name() }
+func (m *Machine) Name() string { return m.name }
 
 // Last returns the sequence and the time of the last input, or zeros.
 func (m *Machine) Last() (sequence uint64, timeNs int64) { return m.last, m.timeNs }
 
 // Epoch returns the last epoch marker.
 func (m *Machine) Epoch() Epoch { return m.epoch }
+
+// History returns a copy of where each epoch began.
+func (m *Machine) History() ha.History { return slices.Clone(m.history) }
+
+// Version returns that of the service's behaviour now, or 0 before the first input.
+func (m *Machine) Version() uint32 { return m.version }
+
+// NewestVersion returns the latest that the binary has. Any goroutine may call it.
+func (m *Machine) NewestVersion() uint32 { return m.newest }
+
+// Output returns a checksum of all events and replies so far, by which replicas are compared.
+func (m *Machine) Output() uint32 { return m.output }
 
 // NextEvent returns the number that the next event will get.
 func (m *Machine) NextEvent() uint64 { return m.nextEvent }
@@ -64,11 +91,11 @@ func (m *Machine) Sessions() *Sessions { return m.sessions }
 // SaveService writes the service's state alone.
 func (m *Machine) SaveService(w io.Writer) error { return m.service.Snapshot(w) }
 
-// Refusal returns why the service could not read a request, or 0 if it can. Any goroutine may
-// call it.
-func (m *Machine) Refusal(r *wire.Request) (code uint16) {
+// Refusal returns why the service could not read a request at a version, or 0 if it can. Any
+// goroutine may call it.
+func (m *Machine) Refusal(r *wire.Request, version uint32) (code uint16) {
 	switch h := m.table.Handler(r.Type); {
-	case h == nil:
+	case h == nil || h.Since > version:
 		return wire.CodeUnknownType
 	case r.Layout != wire.LayoutVersion || !h.Request.Valid(r.Payload):
 		return wire.CodeMalformed
@@ -100,7 +127,14 @@ var errUnreadable = errors.New("this binary cannot read it: run the one that wro
 func (m *Machine) applyOwn(r *journal.Record) error {
 	switch {
 	case r.Type == TypeEpoch && holds[Epoch](r):
-		return m.enter(layout.View[Epoch](r.Payload()))
+		e := layout.View[Epoch](r.Payload())
+		if err := m.enter(e); err != nil {
+			return err
+		}
+		m.history = append(m.history, ha.Marker{Epoch: e.Epoch, Sequence: r.Sequence})
+		return m.switchTo(cmp.Or(m.version, e.Version))
+	case r.Type == TypeVersion && holds[Version](r):
+		return m.switchTo(layout.View[Version](r.Payload()).Version)
 	case r.Type == TypeLimits && holds[Limits](r):
 		m.sessions.limits = *layout.View[Limits](r.Payload())
 	case r.Type == TypeOpen && holds[Open](r):
@@ -132,9 +166,17 @@ func (m *Machine) enter(e *Epoch) error {
 	return nil
 }
 
+func (m *Machine) switchTo(version uint32) error {
+	if version < m.oldest || version > m.newest {
+		return fmt.Errorf("the service is at version %d here, and this binary has versions %d to %d: run one that has it", version, m.oldest, m.newest)
+	}
+	m.version = version
+	return nil
+}
+
 func (m *Machine) giveCache(s *Session) { s.replies = layout.Aligned(int(s.Window) * m.replyRoom) }
 
-func holds[T Epoch | Limits | Open | Refused](r *journal.Record) bool {
+func holds[T Epoch | Limits | Open | Refused | Version](r *journal.Record) bool {
 	var payload T
 	return r.Version == wire.LayoutVersion && uintptr(len(r.Payload())) == unsafe.Sizeof(payload)
 }
@@ -147,7 +189,8 @@ func (m *Machine) applyRequest(r *journal.Record, sink dispatch.Sink) (wire.Repl
 		return nil, fmt.Errorf("request %d is not the next of session %d", r.Number, r.Session)
 	}
 	room := m.roomFor(s, r.Number)
-	m.call.Begin(s.Client, r.TimeNs, sink)
+	m.sink = sink
+	m.call.Begin(s.Client, m.version, r.TimeNs, (*summing)(m))
 	var reply wire.Reply
 	switch h := m.table.Handler(r.Type); {
 	case h != nil && r.Version == wire.LayoutVersion && h.Request.Valid(r.Payload()):
@@ -160,7 +203,25 @@ func (m *Machine) applyRequest(r *journal.Record, sink dispatch.Sink) (wire.Repl
 	}
 	m.nextEvent += uint64(m.call.Events())
 	m.sessions.Advance(s)
+	if reply.Type() == wire.Rejected {
+		m.sum(reply[2 : wire.ReplyHeaderSize+2]) // A later binary may word the reason better.
+	} else {
+		m.sum(reply)
+	}
 	return reply, nil
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func (m *Machine) sum(b []byte) { m.output = crc32.Update(m.output, castagnoli, b) }
+
+// summing is a Machine as the sink of its own service.
+type summing Machine
+
+func (s *summing) Event(eventType uint16, payload []byte) {
+	s.output ^= uint32(eventType)
+	(*Machine)(s).sum(payload)
+	s.sink.Event(eventType, payload)
 }
 
 func refusalReason(code uint16) string {

@@ -78,7 +78,7 @@ func open(t *testing.T, register registering) *opened {
 		t.Fatal(err)
 	}
 	o := &opened{Machine: m}
-	for _, input := range append(m.Genesis(), Input{TypeOpen, layout.Bytes(&Open{Window: 1})}) {
+	for _, input := range append(m.NewLineage(), Input{TypeOpen, layout.Bytes(&Open{Window: 1})}) {
 		if _, err := o.apply(input, 0); err != nil {
 			t.Fatal(err)
 		}
@@ -107,7 +107,7 @@ func TestOutputDoesNotDependOnPadding(t *testing.T) {
 	if err != nil || !bytes.Equal(reply.Payload(), clean(9+42)) || !bytes.Equal(o.events[0], clean(5)) {
 		t.Errorf("reply %x, events %x, %v", reply, o.events, err)
 	}
-	if code := o.Refusal(&wire.Request{Type: 1, Layout: 1, Payload: []byte{0: 2, 15: 0}}); code != wire.CodeMalformed {
+	if code := o.Refusal(&wire.Request{Type: 1, Layout: 1, Payload: []byte{0: 2, 15: 0}}, 1); code != wire.CodeMalformed {
 		t.Errorf("a bool of 2 gets code %x", code)
 	}
 }

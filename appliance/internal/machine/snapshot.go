@@ -7,19 +7,21 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/spindle/spindle/ha"
 	"github.com/spindle/spindle/netpath/wire"
 )
 
-// A machine's snapshot is a savedMachine, its sessions from the least recently used, and then
-// whatever the service writes. After each savedSession come its cached replies, oldest first, as
+// A machine's snapshot is a savedMachine, its epoch markers, its sessions from the least recently
+// used, and then whatever the service writes. After each savedSession come its cached replies, oldest first, as
 // on the wire. Numbers are little-endian, without padding.
 type savedMachine struct {
-	Epoch     Epoch
-	Limits    Limits
-	Last      uint64
-	TimeNs    int64
-	NextEvent uint64
-	Sessions  uint32
+	Epoch             Epoch
+	Limits            Limits
+	Last              uint64
+	TimeNs            int64
+	NextEvent         uint64
+	Version, Output   uint32
+	Markers, Sessions uint32
 }
 
 type savedSession struct {
@@ -32,7 +34,10 @@ type savedSession struct {
 func (m *Machine) Save(w *bufio.Writer) error {
 	t := m.sessions
 	// The writer keeps its first error for the caller's Flush.
-	_ = binary.Write(w, binary.LittleEndian, savedMachine{m.epoch, t.limits, m.last, m.timeNs, m.nextEvent, uint32(t.byUse.Len())})
+	_ = binary.Write(w, binary.LittleEndian, savedMachine{
+		m.epoch, t.limits, m.last, m.timeNs, m.nextEvent, m.version, m.output, uint32(len(m.history)), uint32(t.byUse.Len()),
+	})
+	_ = binary.Write(w, binary.LittleEndian, m.history)
 	for s := range t.All() {
 		_ = binary.Write(w, binary.LittleEndian, savedSession{s.ID, s.Nonce, s.Next, s.Client, s.Window})
 		for number := s.oldestCached(); number < s.Next; number++ {
@@ -56,6 +61,17 @@ func (m *Machine) Load(r io.Reader) error {
 	m.sessions.limits, m.last, m.timeNs, m.nextEvent = saved.Limits, saved.Last, saved.TimeNs, saved.NextEvent
 	if err := m.enter(&saved.Epoch); err != nil {
 		return err
+	}
+	if err := m.switchTo(saved.Version); err != nil {
+		return err
+	}
+	m.output = saved.Output
+	for range saved.Markers {
+		var marker ha.Marker
+		if err := binary.Read(r, binary.LittleEndian, &marker); err != nil {
+			return fmt.Errorf("epoch history: %w", err)
+		}
+		m.history = append(m.history, marker)
 	}
 	for range saved.Sessions {
 		if err := m.loadSession(r); err != nil {

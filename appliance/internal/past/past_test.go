@@ -55,7 +55,7 @@ func journaled(t *testing.T, s echo, notes uint64) *Past {
 	t.Cleanup(func() { must(t, log.Close()) })
 	m, err := machine.New(s)
 	must(t, err)
-	batch, own := log.NewBatch(), append(m.Genesis(), machine.Input{Type: machine.TypeOpen, Payload: layout.Bytes(&machine.Open{Window: 1})})
+	batch, own := log.NewBatch(), append(m.NewLineage(), machine.Input{Type: machine.TypeOpen, Payload: layout.Bytes(&machine.Open{Window: 1})})
 	for i, input := range own {
 		batch.Append(input.Record(uint64(i+1), 0))
 	}

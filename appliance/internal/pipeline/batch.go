@@ -1,6 +1,9 @@
 package pipeline
 
-import "github.com/spindle/spindle/ring"
+import (
+	"github.com/spindle/spindle/journal"
+	"github.com/spindle/spindle/ring"
+)
 
 // batchWriter claims records one by one and publishes them together.
 type batchWriter struct {
@@ -12,6 +15,15 @@ type batchWriter struct {
 // tryClaim returns nil if the ring is full or closed.
 func (w *batchWriter) tryClaim(size int) *ring.Record {
 	return w.claimed(w.writer.TryClaim(size))
+}
+
+// tryAppend copies an input, and reports whether there was room.
+func (w *batchWriter) tryAppend(input *journal.Record) bool {
+	r := w.tryClaim(int(input.Size) - ring.RecordHeaderSize)
+	if r != nil {
+		copy(inputIn(r).Bytes(), input.Bytes())
+	}
+	return r != nil
 }
 
 // claim waits for room, and returns nil if the ring is closed.

@@ -19,8 +19,6 @@ type FeedOptions struct {
 	Rate int
 	// Multicast sends the live feed to the Path's group too.
 	Multicast bool
-	// Muted starts the feed as after MuteFeed.
-	Muted bool
 	// Past, unless nil, gives the events that the ring has forgotten. New starts it.
 	Past *past.Past
 }
@@ -35,12 +33,6 @@ type FeedCounts struct {
 	FeedReplays  uint64 `json:"feed_replays"`
 	FeedReplayed uint64 `json:"feed_replayed"`
 }
-
-// MuteFeed makes the feed keep events, but send and answer nothing, from the send stage's next turn.
-func (p *Pipeline) MuteFeed() { p.send.feed.speakFor(0) }
-
-// UnmuteFeed makes the feed publish in a lineage. Subscribers ask for what came while it was muted.
-func (p *Pipeline) UnmuteFeed(lineage uint64) { p.send.feed.speakFor(lineage) }
 
 // feed is the send stage's part that keeps events and publishes them.
 type feed struct {
@@ -64,16 +56,23 @@ func newFeed(p Parts, send func(*netpath.Peer, []byte)) *feed {
 	}
 	f.publisher = publish.NewPublisher(f.ring.History, o)
 	f.deliver = func(_ uint64, a *publish.Answer, _ bool) { f.publisher.Deliver(a) }
-	if !p.Feed.Muted {
+	if p.Cluster == nil {
 		f.lineage.Store(p.State.machine.Epoch().Lineage)
 	}
 	f.publisher.SpeakFor(f.lineage.Load(), 0)
 	return f
 }
 
+// speakFor makes the feed publish in a lineage. With 0 it keeps events, but sends and answers nothing.
 func (f *feed) speakFor(lineage uint64) {
 	f.lineage.Store(lineage)
 	f.waiter.Wake()
+}
+
+// restart goes on from the events of a snapshot.
+func (f *feed) restart(recent *publish.History) {
+	f.ring.refill(recent)
+	f.publisher.SpeakFor(0, f.nowNs)
 }
 
 func (f *feed) add(eventType uint16, payload []byte) {

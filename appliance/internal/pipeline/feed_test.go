@@ -26,12 +26,12 @@ func TestAMutedFeedKeepsItsEventsForLater(t *testing.T) {
 	b := newBench(t)
 	b.open(1, 8)
 	b.askFeed(0, 0)
-	b.MuteFeed()
+	b.send.feed.speakFor(0)
 	b.place(1, 2)
 	if sent := onFeed(append(b.turnAll(), b.askFeed(1, 1)...)); len(sent) > 0 || b.Counts().FeedRefused != 1 {
 		t.Errorf("muted, it sent %+v", sent)
 	}
-	b.UnmuteFeed(77)
+	b.send.feed.speakFor(77)
 	if sent := onFeed(b.askFeed(1, 1)); len(sent) != 1 || sent[0] != (mold.Header{Session: mold.SessionOf(77), Sequence: 1, Count: 1}) {
 		t.Errorf("unmuted, it sent %+v", sent)
 	}

@@ -39,10 +39,15 @@ func (r *feedRing) init(from *replay.Instance, events int) error {
 	}
 	r.History = publish.NewHistoryOf(events, r.largest, from.Recent.Oldest())
 	go populate(r.Memory())
-	for message := range from.Recent.All() {
+	r.refill(from.Recent)
+	return nil
+}
+
+func (r *feedRing) refill(recent *publish.History) {
+	r.Restart(recent.Oldest())
+	for message := range recent.All() {
 		r.Add(message)
 	}
-	return nil
 }
 
 // ringSize allows the ring half of the memory. The default shrinks to fit.

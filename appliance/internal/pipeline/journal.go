@@ -10,37 +10,37 @@ import (
 	"github.com/spindle/spindle/ring"
 )
 
-// journalStage hands all that is waiting to the writer as one batch, and releases those inputs
-// to the logic stage only when the write has ended. That is why no reply precedes durability.
+// journalStage hands all that is waiting to the writer as one batch, and releases those inputs only
+// when the write has ended. On a lone node the logic stage waits for that, and in a cluster for the
+// commit point, so no reply precedes durability.
 type journalStage struct {
-	input     *ring.Records
-	poller    *ring.Poller[ring.Record]
-	writer    *diskWriter
-	writing   bool
-	batchEnd  uint64 // The place in the ring after the batch.
-	committed cpu.Counter
+	input    *ring.Records
+	poller   *ring.Poller[ring.Record]
+	writer   *diskWriter
+	writing  bool
+	batchEnd uint64      // The place in the ring after the batch.
+	passed   cpu.Counter // The place up to which it has released.
 }
 
 // diskWriter makes the durable write, which blocks, away from the hot CPUs.
 type diskWriter struct {
-	log           *journal.Log
-	epoch         uint64
-	batch         *journal.Batch
-	waiter, stage ring.Waiter
-	fail          func(error)
-	failed        bool
-	_             cpu.Pad
-	busy          atomic.Bool // Publishes the batch to the writer, and when cleared, its durability.
-	_             cpu.Pad
+	log                      *journal.Log
+	epoch                    uint64
+	batch                    *journal.Batch
+	waiter, stage, replicate ring.Waiter // The last is nil on a lone node.
+	fail                     func(error)
+	failed                   bool
+	_                        cpu.Pad
+	busy                     atomic.Bool // Publishes the batch to the writer, and when cleared, its durability.
+	_                        cpu.Pad
 }
 
 func newJournalStage(p Parts, input *ring.Records) *journalStage {
 	log := p.State.Log
 	s := &journalStage{input: input, poller: input.Poller(p.Waiters[Journal]), writer: &diskWriter{
 		log: log, epoch: p.State.machine.Epoch().Epoch, batch: log.NewBatch(),
-		waiter: p.Waiters[Writer], stage: p.Waiters[Journal], fail: p.Fail,
+		waiter: p.Waiters[Writer], stage: p.Waiters[Journal], replicate: p.Waiters[Replicate], fail: p.Fail,
 	}}
-	s.committed.Set(log.Last())
 	return s
 }
 
@@ -51,8 +51,7 @@ func (s *journalStage) Poll(int64) (work int) {
 			return 0
 		}
 		s.writing, work = false, batch.Len()
-		s.committed.Set(batch.Last())
-		s.poller.Release(s.batchEnd)
+		s.release(s.batchEnd)
 		batch.Reset()
 	}
 	from, to := s.poller.Available()
@@ -60,7 +59,7 @@ func (s *journalStage) Poll(int64) (work int) {
 		return work
 	}
 	if s.batchEnd = s.fill(batch, from, to); batch.Len() == 0 {
-		s.poller.Release(s.batchEnd) // Only notes.
+		s.release(s.batchEnd) // Only notes.
 		return max(work, 1)
 	}
 	s.writing = true
@@ -69,12 +68,20 @@ func (s *journalStage) Poll(int64) (work int) {
 	return work
 }
 
+func (s *journalStage) release(to uint64) {
+	s.poller.Release(to)
+	s.passed.Set(to)
+}
+
 // fill copies inputs until the batch is full, and returns where it stopped.
 func (s *journalStage) fill(batch *journal.Batch, at, to uint64) uint64 {
 	for at < to {
 		r := s.input.At(at)
-		if r.Tag != noteTag && !batch.Append(inputIn(r)) {
+		if isInput(r) && !batch.Append(inputIn(r)) {
 			break
+		}
+		if e := markerIn(r); e != nil {
+			s.writer.epoch = e.Epoch
 		}
 		at += r.Slots()
 	}
@@ -86,7 +93,7 @@ func (w *diskWriter) Poll(int64) int {
 		return 0
 	}
 	count := w.batch.Len()
-	if err := w.log.Commit(w.batch, w.epoch, w.log.Last()); errors.Is(err, journal.ErrFull) {
+	if err := w.log.Commit(w.batch, w.epoch, w.log.Committed()); errors.Is(err, journal.ErrFull) {
 		return 0 // Nothing is lost, and the thread wakes by itself to try again.
 	} else if err != nil {
 		w.failed = true
@@ -94,6 +101,8 @@ func (w *diskWriter) Poll(int64) int {
 		return 0
 	}
 	w.busy.Store(false)
-	w.stage.Wake()
+	if w.stage.Wake(); w.replicate != nil {
+		w.replicate.Wake()
+	}
 	return count
 }

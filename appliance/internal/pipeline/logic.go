@@ -26,7 +26,10 @@ type logicStage struct {
 	fusedSend *sendStage // Nil if send has another thread.
 	nowNs     int64
 
-	applied, events, notes cpu.Counter
+	route  wire.Header  // Names the request whose reply a client is waiting for next.
+	member *memberLogic // Nil on a lone node.
+
+	applied, events, notes, lineage, version cpu.Counter
 }
 
 func newLogicStage(p Parts, poller *ring.Poller[ring.Record], output *ring.Records, send *sendStage) *logicStage {
@@ -54,6 +57,8 @@ func (s *logicStage) Poll(nowNs int64) int {
 
 func (s *logicStage) count() {
 	last, _ := s.machine.Last()
+	s.lineage.Set(s.machine.Epoch().Lineage)
+	s.version.Set(uint64(s.machine.Version()))
 	s.applied.Set(last)
 	s.events.Set(s.machine.NextEvent() - 1)
 }
@@ -61,11 +66,15 @@ func (s *logicStage) count() {
 func (s *logicStage) take(_ uint64, r *ring.Record, endOfBatch bool) {
 	switch {
 	case s.failed:
+	case isInput(r):
+		s.apply(r)
 	case r.Tag == noteTag:
 		s.notes.Add(1) // Before any reply, so that a client that keeps to its window is never refused.
 		s.answer(envelopeIn(r))
-	default:
-		s.apply(r)
+	case r.Tag == leadTag:
+		s.member.offer(s.newTenure())
+	case r.Tag == installTag:
+		s.install(<-s.member.installs)
 	}
 	if endOfBatch {
 		s.output.publish()
@@ -79,8 +88,14 @@ func (s *logicStage) apply(r *ring.Record) {
 		s.failed = true
 		s.fail(err)
 	}
-	if reply != nil {
+	if reply != nil && input.Session == s.route.Session && input.Number == s.route.Number {
+		s.route.Number++
 		s.put(tagReply, reply)
+	} else if input.Type == machine.TypeEpoch {
+		s.route.Session = 0 // The clients have another primary now.
+	}
+	if s.member != nil {
+		s.member.record(s.machine)
 	}
 	if input.Sequence%publishEvery == 0 {
 		s.output.publish()
@@ -99,11 +114,11 @@ func (s *logicStage) answer(note *envelope) {
 		greeting := wire.Greeting{Window: session.Window, FeedPort: s.feedPort, NextEvent: s.machine.NextEvent()}
 		e.size = uint8(len(greeting.Append(e.body[:0])))
 		s.put(tagAnswer, e.bytes())
-	case wire.Close:
-		e.header.Kind = wire.Expired
+	case wire.Expired:
 		s.put(tagAnswer, e.bytes())
 	case wire.Requests:
-		e.header.Kind = wire.Replies
+		e.header.Kind, s.route = wire.Replies, e.header
+		s.route.Number += uint64(e.repeats)
 		s.put(tagRoute, e.bytes())
 		for i := range uint64(e.repeats) {
 			s.put(tagReply, s.machine.Recall(sessions.Find(e.header.Session), e.header.Number+i))

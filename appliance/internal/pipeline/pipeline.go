@@ -1,7 +1,8 @@
 // Package pipeline has a node's stages, and the rings between them:
 //
 //	path ─ receive ─ input ring ─ journal ─ logic ─ output ring ─ send ─ path
-//	          │                      └ writer                       │
+//	          │                    │ └ writer │                     │
+//	          │                    └ replicate┘ in a cluster        │
 //	          └──────────────────── shortcut ring ──────────────────┘
 //
 // The input ring carries numbered records, which are journaled, and between them notes, which are
@@ -13,8 +14,10 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"unsafe"
 
 	"github.com/spindle/spindle/appliance/internal/machine"
@@ -27,21 +30,28 @@ import (
 	"github.com/spindle/spindle/ring"
 )
 
-// The names of the stages. Writer is not in Stages, because it blocks and so has a thread to itself.
+// The names of the stages. The last three block, and so have a thread each.
 const (
-	Receive = "receive"
-	Journal = "journal"
-	Logic   = "logic"
-	Send    = "send"
-	Writer  = "writer"
+	Receive   = "receive"
+	Journal   = "journal"
+	Replicate = "replicate"
+	Logic     = "logic"
+	Send      = "send"
+	Writer    = "writer"
+	Raft      = "raft"
+	Chores    = "chores"
 )
 
-// Stages lists the stages in the order that an input passes them.
-var Stages = []string{Receive, Journal, Logic, Send}
+// Stages lists those of a lone node, and ClusterStages those of a member, in the order that an input
+// passes them.
+var (
+	Stages        = []string{Receive, Journal, Logic, Send}
+	ClusterStages = []string{Receive, Journal, Replicate, Logic, Send}
+)
 
 const (
+	// inputBytes bounds what is not committed, which a start must fit in the ring again. So it must never shrink.
 	inputBytes    = 8 << 20
-	outputBytes   = 1 << 20
 	shortcutSlots = 1 << 10
 )
 
@@ -58,6 +68,11 @@ type Parts struct {
 	Waiters map[string]ring.Waiter
 	// Fail is told, on a stage's thread, of an error after which the node must stop.
 	Fail func(error)
+	// Cluster is nil for a lone node.
+	Cluster *Cluster
+	// A simulation replaces these two.
+	InputBytes int
+	Random     func() uint64
 }
 
 // Pipeline is the wired stages. Its methods are safe from any goroutine.
@@ -65,33 +80,49 @@ type Pipeline struct {
 	input, output *ring.Records
 	receive       *receiveStage
 	journal       *journalStage
+	replicate     *replicateStage // Nil on a lone node.
+	log           *journal.Log
 	logic         *logicStage
 	send          *sendStage
 }
 
 // New wires the stages. From then on they own the State and the Path.
 func New(parts Parts) (*Pipeline, error) {
-	input, err1 := ring.NewRecords(inputBytes, journal.RecordHeaderSize+wire.MaxRequestSize)
-	output, err2 := ring.NewRecords(outputBytes, max(wire.MaxEventSize, wire.ReplyHeaderSize+wire.MaxReplySize))
+	if parts.InputBytes = cmp.Or(parts.InputBytes, inputBytes); parts.Random == nil {
+		parts.Random = rand.Uint64
+	}
+	input, err1 := ring.NewRecords(parts.InputBytes, journal.RecordHeaderSize+wire.MaxRequestSize)
+	output, err2 := ring.NewRecords(parts.InputBytes/8, max(wire.MaxEventSize, wire.ReplyHeaderSize+wire.MaxReplySize))
 	shortcut, err3 := ring.New[envelope](shortcutSlots)
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return nil, err
 	}
-	p := &Pipeline{input: input, output: output}
-	p.receive = newReceiveStage(parts, input, shortcut)
+	p := &Pipeline{input: input, output: output, log: parts.State.Log}
+	p.receive = newReceiveStage(parts, input.Writer(nil), shortcut)
 	p.journal = newJournalStage(parts, input)
 	p.send = newSendStage(parts, output, shortcut)
-	p.logic = newLogicStage(parts, p.journal.poller.Poller(parts.Waiters[Logic]), output, p.send)
+	gate := p.journal.poller
+	if parts.Cluster != nil {
+		gate = input.Poller(parts.Waiters[Replicate])
+	}
+	p.logic = newLogicStage(parts, gate.Poller(parts.Waiters[Logic]), output, p.send)
 	p.receive.shares.passed = &p.logic.notes
 	p.SetKeys(parts.Keys)
 	input.Start()
 	output.Start()
 	shortcut.Start()
+	if parts.Cluster != nil {
+		return p, p.startReplicating(parts, gate)
+	}
+	p.receive.door.tenure.Store(p.logic.newTenure())
 	return p, nil
 }
 
-// Stage returns a stage, or the Writer, by name. Only one goroutine may poll it.
+// Stage returns a stage by name. Only one goroutine may poll it.
 func (p *Pipeline) Stage(name string) busyspin.Stage {
+	if r := p.replicate; name == Replicate || name == Raft || name == Chores {
+		return map[string]busyspin.Stage{Replicate: r, Raft: r.register, Chores: r.chores}[name]
+	}
 	return map[string]busyspin.Stage{
 		Receive: p.receive, Journal: p.journal, Logic: p.logic, Send: p.send, Writer: p.journal.writer,
 	}[name]
@@ -131,12 +162,39 @@ func (p *Pipeline) drain(ctx context.Context) error {
 	return p.output.Drain(ctx)
 }
 
+// Lineage returns that of the last input that was applied, or 0.
+func (p *Pipeline) Lineage() uint64 { return p.logic.lineage.Load() }
+
+// Versions returns that of the service's behaviour now, and the newest that the binary has.
+func (p *Pipeline) Versions() (active, newest uint32) {
+	return uint32(p.logic.version.Load()), p.receive.machine.NewestVersion()
+}
+
+// Activate admits the input that switches the service to a later version. In a cluster,
+// ha.Node.Require must have allowed it.
+func (p *Pipeline) Activate(ctx context.Context, version uint32) (err error) {
+	if ended := p.receive.errands.run(ctx, func() { err = p.receive.activate(version) }); ended != nil {
+		return ended
+	}
+	return err
+}
+
 // Abandon frees a logic stage that waits for the send stage, so that its thread can be stopped.
 func (p *Pipeline) Abandon() { p.output.Close() }
 
+// Close frees the files that streams to other nodes have open. No stage may be running.
+func (p *Pipeline) Close() {
+	if s := p.replicate; s != nil {
+		for _, l := range s.links {
+			s.endStream(l)
+		}
+		s.chores.abandon()
+	}
+}
+
 // Counts is what the stages have done since the journal began, or else since the node started.
 type Counts struct {
-	Committed  uint64 `json:"committed"` // The sequence of the last durable input.
+	Committed  uint64 `json:"committed"` // The sequence of the last input that is durable here, and known to be committed.
 	Applied    uint64 `json:"applied"`
 	Events     uint64 `json:"events"`
 	Repeats    uint64 `json:"repeats"`    // Requests that came again, and were answered from the cache.
@@ -151,7 +209,7 @@ type Counts struct {
 // Counts returns the present counts.
 func (p *Pipeline) Counts() Counts {
 	return Counts{
-		Committed: p.journal.committed.Load(), Applied: p.logic.applied.Load(), Events: p.logic.events.Load(),
+		Committed: p.log.Committed(), Applied: p.logic.applied.Load(), Events: p.logic.events.Load(),
 		Repeats: p.receive.repeats.Load(), Refused: p.receive.refused.Load(),
 		Denied: p.receive.denied.Load(), Challenged: p.receive.challenged.Load(),
 		Malformed: p.receive.malformed.Load(), Unsent: p.send.unsent.Load(), FeedCounts: p.send.feed.counts(),
@@ -175,8 +233,23 @@ func (e *envelope) bytes() []byte { return layout.Bytes(e) }
 
 func envelopeIn(r *ring.Record) *envelope { return layout.View[envelope](r.Payload()) }
 
-// noteTag marks a note in the input ring. It would read as type 0, which no record has.
-const noteTag = 0
+// The tags of what is not an input in the input ring. Each would read as type 0, which no input has.
+const (
+	noteTag    = iota << 16
+	voidTag    // It was cut from the journal.
+	leadTag    // The node's own epoch marker is before it.
+	installTag // A snapshot replaces all before it.
+)
+
+func isInput(r *ring.Record) bool { return uint16(r.Tag) != 0 }
+
+// markerIn returns nil unless a record is an epoch marker.
+func markerIn(r *ring.Record) *machine.Epoch {
+	if uint16(r.Tag) != machine.TypeEpoch || len(inputIn(r).Payload()) < int(unsafe.Sizeof(machine.Epoch{})) {
+		return nil
+	}
+	return layout.View[machine.Epoch](inputIn(r).Payload())
+}
 
 // inputIn returns the input in a ring record, whose header is the start of the input's own.
 func inputIn(r *ring.Record) *journal.Record { return (*journal.Record)(unsafe.Pointer(r)) }
@@ -186,4 +259,5 @@ const (
 	tagAnswer = 1<<16 + iota // An envelope that is a whole datagram.
 	tagRoute                 // An envelope that addresses the replies after it.
 	tagReply
+	tagRestart // The feed goes on from a snapshot.
 )

@@ -74,7 +74,7 @@ func newBench(t testing.TB) *bench {
 
 func (b *bench) start() {
 	var err error
-	b.state, err = Recover(b.Context(), b.dir, journal.Options{SegmentSize: 4 << 20}, 0, exchange.New, b.clockNs)
+	b.state, err = Recover(b.Context(), Recovery{Dir: b.dir, Journal: journal.Options{SegmentSize: 4 << 20}, NewService: exchange.New, TimeNs: b.clockNs})
 	b.must(err)
 	waiter, err := busyspin.NewWaiter(busyspin.Options{Strategy: busyspin.Sleep})
 	b.must(err)

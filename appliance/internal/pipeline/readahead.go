@@ -11,9 +11,9 @@ import (
 // readAheadBytes covers the time that the journal spends in one large read.
 const readAheadBytes = 8 << 20
 
-// openReadingAhead is journal.Open with apply on a goroutine of its own, so that a replay does not
+// openReadingAhead opens a journal with apply on a goroutine of its own, so that a replay does not
 // wait for the disk and the disk does not wait for the replay.
-func openReadingAhead(dir string, options journal.Options, apply func(*journal.Record) error) (*journal.Log, error) {
+func openReadingAhead(open func(replay func(*journal.Record) error) (*journal.Log, error), apply func(*journal.Record) error) (*journal.Log, error) {
 	records, err := ring.NewRecords(readAheadBytes, journal.MaxRecordSize)
 	if err != nil {
 		return nil, err
@@ -22,7 +22,7 @@ func openReadingAhead(dir string, options journal.Options, apply func(*journal.R
 	out := batchWriter{writer: records.Writer(nil)}
 	records.Start()
 
-	log, err := journal.Open(dir, options, func(r *journal.Record) error {
+	log, err := open(func(r *journal.Record) error {
 		if r.Sequence%256 == 0 {
 			out.publish()
 		}

@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"math/rand/v2"
 	"sync/atomic"
 
 	"github.com/spindle/spindle/appliance/internal/machine"
@@ -20,25 +19,26 @@ const receiveBurst = 64
 // receiveStage checks, numbers and stamps inputs. It admits each request once and in order, by
 // its own copy of the session table, so repeats never reach the journal.
 type receiveStage struct {
-	path     netpath.Path
-	deliver  func(netpath.Channel, *netpath.Peer, []byte)
-	clock    func() int64
-	machine  *machine.Machine // Only for Refusal.
-	sessions *machine.Sessions
-	lineage  uint64
-	log      *journal.Log // Only for Full.
-	errands  *errands
-	paused   atomic.Bool
-	gate     gate
-	shares   shares
+	path    netpath.Path
+	deliver func(netpath.Channel, *netpath.Peer, []byte)
+	clock   func() int64
+	random  func() uint64
+	machine *machine.Machine // Only for Refusal.
+	door    *door
+	entered bool // It is inside the door, for the rest of this Poll.
+	*tenure
+	log       *journal.Log // Only for Full.
+	errands   *errands
+	clustered bool
+	paused    atomic.Bool
+	gate      gate
+	shares    shares
 
 	input     batchWriter
 	shortcut  *ring.Ring[envelope]
 	shortcuts *ring.Producer
 
-	sequence uint64 // Of the last input.
-	timeNs   int64
-	stamped  bool // The clock has been read in this Poll.
+	stamped bool // The clock has been read in this Poll.
 
 	nowNs    int64
 	question envelope // The datagram at hand.
@@ -47,18 +47,12 @@ type receiveStage struct {
 	repeats, refused, malformed, denied, challenged cpu.Counter
 }
 
-func newReceiveStage(p Parts, input *ring.Records, shortcut *ring.Ring[envelope]) *receiveStage {
-	m := p.State.machine
+func newReceiveStage(p Parts, input *ring.Writer, shortcut *ring.Ring[envelope]) *receiveStage {
 	s := &receiveStage{
-		path: p.Path, clock: p.Clock, machine: m, sessions: m.Sessions().Clone(), lineage: m.Epoch().Lineage,
-		log: p.State.Log, errands: newErrands(p.Waiters[Receive]),
-		input: batchWriter{writer: input.Writer(nil)}, shortcut: shortcut, shortcuts: shortcut.Producer(nil),
+		path: p.Path, clock: p.Clock, random: p.Random, machine: p.State.machine, door: new(door), log: p.State.Log, errands: newErrands(p.Waiters[Receive]),
+		clustered: p.Cluster != nil, input: batchWriter{writer: input}, shortcut: shortcut, shortcuts: shortcut.Producer(nil),
 	}
-	s.sequence, s.timeNs = m.Last()
-	for session := range s.sessions.All() {
-		session.Intake.UsedNs = s.timeNs
-	}
-	s.shares, s.gate.run, s.deliver = newShares(inputBytes, s.sessions), rand.Uint64()|1, s.take
+	s.shares, s.deliver = newShares(p.InputBytes), s.take
 	return s
 }
 
@@ -66,7 +60,7 @@ func (s *receiveStage) Poll(nowNs int64) int {
 	s.errands.poll()
 	s.nowNs, s.stamped = nowNs, false
 	n := s.path.Receive(receiveBurst, s.deliver)
-	s.input.publish()
+	s.leave()
 	return n
 }
 
@@ -78,6 +72,10 @@ func (s *receiveStage) take(on netpath.Channel, from *netpath.Peer, datagram []b
 	}
 	body, ok := s.authenticate(e, datagram)
 	if !ok {
+		return
+	}
+	if !s.enter() {
+		s.turnAway(e)
 		return
 	}
 	s.shares.refund()
@@ -180,8 +178,25 @@ func (s *receiveStage) takeClose(e *envelope) {
 	if session != nil && !s.fresh(e, session) {
 		return
 	}
-	if session != nil && !s.close(session) || !s.note(e, &s.shares.strangers, envelopeSize, 0) {
+	if session != nil && !s.close(session) {
 		s.refuse(e, s.whyNot(), e.header.Number)
+		return
+	}
+	s.expire(e)
+}
+
+// expire answers for a session that is not in the table. That is final only once the inputs so far
+// are committed, and one that was opened after them may be a later primary's.
+func (s *receiveStage) expire(e *envelope) {
+	switch h := &e.header; {
+	case h.Lineage != s.lineage:
+		s.refuse(e, wire.Expired, h.Number)
+	case h.Session > s.sequence && s.clustered:
+		s.refuse(e, wire.Redirect, h.Number)
+	default:
+		if h.Kind = wire.Expired; !s.note(e, &s.shares.strangers, envelopeSize, 0) {
+			s.refuse(e, s.whyNot(), h.Number)
+		}
 	}
 }
 
@@ -206,7 +221,7 @@ func (s *receiveStage) takeRequests(e *envelope, body []byte) {
 	case count == 0 || number == 0:
 		s.malformed.Add(1)
 	case session == nil:
-		s.refuse(e, wire.Expired, number)
+		s.expire(e)
 	case !s.fresh(e, session):
 	case number > session.Next && !s.closed():
 		s.refuse(e, wire.Missing, session.Next)
@@ -238,7 +253,7 @@ func (s *receiveStage) admitRequests(e *envelope, session *machine.Session, body
 
 func (s *receiveStage) admitRequest(session *machine.Session, r *wire.Request) bool {
 	inputType, payload := r.Type, r.Payload
-	refused := machine.Refused{Code: s.machine.Refusal(r), Type: r.Type}
+	refused := machine.Refused{Code: s.machine.Refusal(r, s.version), Type: r.Type}
 	if refused.Code != 0 {
 		inputType, payload = machine.TypeRefused, layout.Bytes(&refused)
 	}

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/spindle/spindle/appliance/internal/publish"
 	"github.com/spindle/spindle/internal/cpu"
 	"github.com/spindle/spindle/netpath"
 	"github.com/spindle/spindle/netpath/wire"
@@ -29,6 +30,8 @@ type sendStage struct {
 	nowNs          int64
 	queuedNs       int64 // When a datagram was last queued.
 	unflushed      bool
+	atRisk         atomic.Bool
+	restarts       chan *publish.History // One for each tagRestart.
 	keys           atomic.Pointer[keyring]
 
 	route   envelope // Addresses the next reply; its number is that reply's.
@@ -41,7 +44,8 @@ type sendStage struct {
 func newSendStage(p Parts, output *ring.Records, shortcut *ring.Ring[envelope]) *sendStage {
 	w := p.Waiters[Send]
 	s := &sendStage{path: p.Path, output: output.Poller(w), shortcut: shortcut.Poller(w)}
-	s.handleOutput = s.takeOutput
+	s.atRisk.Store(true)
+	s.restarts, s.handleOutput = make(chan *publish.History, 1), s.takeOutput
 	s.handleShortcut = func(_ uint64, e *envelope, _ bool) { s.answer(e) }
 	s.feed = newFeed(p, func(to *netpath.Peer, packet []byte) { s.queue(netpath.Feed, to, packet) })
 	return s
@@ -65,6 +69,8 @@ func (s *sendStage) takeOutput(_ uint64, r *ring.Record, _ bool) {
 	switch r.Tag {
 	case tagReply:
 		s.addReply(r.Payload())
+	case tagRestart:
+		s.feed.restart(<-s.restarts)
 	case tagRoute:
 		s.setRoute(envelopeIn(r))
 	case tagAnswer:
@@ -88,7 +94,11 @@ func (s *sendStage) addReply(reply wire.Reply) {
 		s.finishReplies()
 	}
 	if len(s.replies) == 0 {
-		s.replies = s.route.header.Append(s.buffers[0][:0])
+		h := s.route.header
+		if s.atRisk.Load() {
+			h.Flags |= wire.AtRisk
+		}
+		s.replies = h.Append(s.buffers[0][:0])
 	}
 	s.replies = append(s.replies, reply...)
 	s.route.header.Number++

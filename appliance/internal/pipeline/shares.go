@@ -22,7 +22,7 @@ type shares struct {
 	passed    *cpu.Counter // How many notes the logic stage has come to.
 	charges   []charge
 	from, to  uint64
-	free      int
+	all, free int
 	strangers machine.Intake // For datagrams of no session.
 }
 
@@ -31,15 +31,14 @@ type charge struct {
 	bytes, requests int32
 }
 
-func newShares(ringBytes int, sessions *machine.Sessions) shares {
-	byClient := map[uint32]*int{}
-	for s := range sessions.All() {
-		if byClient[s.Client] == nil {
-			byClient[s.Client] = new(int)
-		}
-		s.Intake.ClientBytes = byClient[s.Client]
-	}
-	return shares{charges: make([]charge, ringBytes/envelopeSize+1), free: ringBytes, strangers: machine.Intake{ClientBytes: new(int)}}
+// newShares keeps an eighth of the ring for the epoch markers that may have to follow a full one.
+func newShares(ringBytes int) shares {
+	return shares{charges: make([]charge, ringBytes/envelopeSize+1), all: ringBytes / 8 * 7}
+}
+
+// begin forgets the charges of an earlier tenure.
+func (s *shares) begin(t *tenure) {
+	s.from, s.to, s.free, s.strangers = t.notes, t.notes, s.all, machine.Intake{ClientBytes: new(int)}
 }
 
 func (s *shares) refund() {

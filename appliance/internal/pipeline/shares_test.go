@@ -61,7 +61,7 @@ func TestAGreedyClientLeavesRoomForOthers(t *testing.T) {
 	if b.turnAll(); uint64(len(b.journaled())) != taken+16 {
 		t.Errorf("%d requests were journaled, and %d taken", len(b.journaled()), taken+16)
 	}
-	if b.receive.shares.refund(); b.receive.shares.free != inputBytes {
+	if b.receive.shares.refund(); b.receive.shares.free != b.receive.shares.all {
 		t.Errorf("%d bytes of an empty ring count as free", b.receive.shares.free)
 	}
 }

@@ -58,11 +58,22 @@ func Find(store *snapshot.Store, newService func() service.Service, first, upTo 
 		return b, nil
 	}
 	err = fmt.Errorf("the journal starts at sequence %d, and no good snapshot leads up to the inputs wanted: use an archive or a backup", first)
+	if !slices.ContainsFunc(b.Skipped, func(s Skipped) bool { return !errors.Is(s.Err, snapshot.ErrDamaged) }) {
+		err = noBase{err}
+	}
 	for _, s := range b.Skipped {
 		err = errors.Join(err, s.Err)
 	}
 	return nil, err
 }
+
+// ErrNoBase matches the error of Find if the snapshots are damaged or gone, and not if this binary
+// merely cannot load one.
+var ErrNoBase = errors.New("no base")
+
+type noBase struct{ error }
+
+func (noBase) Is(target error) bool { return target == ErrNoBase }
 
 // At loads one base.
 func At(store *snapshot.Store, newService func() service.Service, sequence uint64) (b *Base, err error) {

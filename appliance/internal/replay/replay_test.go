@@ -40,7 +40,7 @@ func history(t testing.TB, orders int) (records []*journal.Record) {
 		records = append(records, r)
 	}
 	i, _ := loaded(t, nil)
-	for _, input := range i.Genesis() {
+	for _, input := range i.NewLineage() {
 		add(input, 0, 0)
 	}
 	for nonce := range uint64(3) {
