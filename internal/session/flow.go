@@ -120,9 +120,15 @@ func (m *Machine) missed(now time.Duration, n *node, number uint64) {
 }
 
 // holdBack stops transmitting after a refusal, until a reply comes or it is time to ask again.
-func (m *Machine) holdBack(number uint64) {
-	if m.state == Running && number >= m.answered && number < m.unsent {
-		m.cursor, m.missing, m.room, m.timed = number, number, 0, 0
+// A node that is paused or full may stay so, but still answers repeats, so the next retry fetches
+// the replies that were lost. A busy one is spared that.
+func (m *Machine) holdBack(h *wire.Header) {
+	if m.state != Running || h.Number < m.answered || h.Number >= m.unsent {
+		return
+	}
+	m.cursor, m.missing, m.room, m.timed = h.Number, h.Number, 0, 0
+	if h.Kind != wire.Busy {
+		m.recalledTo = h.Number
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/spindle/spindle/netpath/wire"
 )
@@ -91,6 +92,23 @@ func TestAPlaceThatMayBeOutOfDateIsRefused(t *testing.T) {
 	expect(w.restart(unguarded, 0), "may have sent more")
 	w.config.Client++
 	expect(w.restart(last, 0), "client 7's")
+}
+
+func TestARecordedAnswerDoesNotPassAnOldPlaceOffAsTheLast(t *testing.T) {
+	w := saving(t, testKey)
+	old := w.save()
+	w.toSend++
+	w.pass(ms)
+	w.save()
+	w.trade(0)
+	h := wire.Header{Kind: wire.Missing, Client: 7, Lineage: 11, Session: 3, Number: 6}
+	recorded := w.signer.Sign(h.Append(nil), w.nodes[0].run, 1)
+	for _, at := range []time.Duration{latency, 3 * latency} { // Before the Challenge, and after it.
+		w.after(at, func() { w.Receive(w.now, w.nodes[0].addr, recorded) })
+	}
+	if err := w.restart(old, 0); err == nil || !strings.Contains(err.Error(), "has requests up to 6") {
+		t.Errorf("got %v, so request 6 would get the reply to another", err)
+	}
 }
 
 func checksummed(b []byte) []byte {

@@ -141,6 +141,7 @@ func (m *Machine) Receive(now time.Duration, from netip.AddrPort, datagram []byt
 	case err != nil || !h.Kind.FromNode() || m.signer != nil && !m.signer.Verify(datagram):
 	case h.Kind == wire.Challenge:
 		m.challenged(now, n, &h, datagram)
+	case m.state == Resuming && h.Kind == wire.Missing && m.signer != nil && !n.askedSinceChallenge(datagram):
 	default:
 		m.react(now, n, &h, body)
 	}

@@ -48,3 +48,10 @@ func (m *Machine) challenged(now time.Duration, n *node, h *wire.Header, datagra
 		m.question(now, n)
 	}
 }
+
+// askedSinceChallenge reports whether a signed answer is to a question that followed the node's last
+// Challenge. Any other may have been recorded before this process began.
+func (n *node) askedSinceChallenge(answer []byte) bool {
+	s := wire.SignatureOf(answer)
+	return s.Run == n.run && s.Counter > n.heeded
+}

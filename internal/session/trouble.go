@@ -44,7 +44,7 @@ func (m *Machine) refused(n *node, h *wire.Header) {
 	m.heard(n)
 	m.refusal, m.refuser, m.hint = refusals[h.Kind], n, false
 	if n == m.current {
-		m.holdBack(h.Number)
+		m.holdBack(h)
 	}
 }
 
