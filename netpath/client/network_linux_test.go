@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -16,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/internal/testenv"
 	"github.com/spindle/spindle/netpath/client"
 	"github.com/spindle/spindle/netpath/wire"
@@ -85,6 +87,47 @@ func TestASessionOutlivesARestartOfItsNode(t *testing.T) {
 		n.start()
 		calling.Wait()
 		n.pipeline(s, 200)
+	})
+}
+
+func TestALostReplyIsFetchedFromAPausedNode(t *testing.T) {
+	var paused atomic.Bool
+	n := startTally(t, true).through(func(_ bool, datagram []byte) [][]byte {
+		h, _, _ := wire.ParseHeader(datagram)
+		if h.Kind == wire.Replies && !paused.Load() {
+			return nil
+		}
+		return [][]byte{datagram}
+	})
+	n.options.Refused = func(string) { paused.Store(true) }
+	s := n.dial(2)
+	sendAndPollUntil := func(done func() bool) {
+		_, err := client.Send(s, deposit{Amount: 1})
+		for err == nil && !done() {
+			_, err = s.Poll(t.Context(), time.Millisecond, func(*client.Reply) {})
+		}
+		noError(t, err)
+	}
+	before := n.node.Status().Committed
+	sendAndPollUntil(func() bool { return n.node.Status().Committed > before })
+	noError(t, n.node.Pause(t.Context()))
+	sendAndPollUntil(func() bool { return s.InFlight() == 1 })
+}
+
+func TestRootALinkLocalNodeIsReachedByItsZone(t *testing.T) {
+	inside, outside := testenv.NewNamespace(t), testenv.NewNamespace(t)
+	testenv.Veth(1, testenv.End{In: inside, Name: "a", Prefix: "fe80::1/64"}, testenv.End{In: outside, Name: "b", Prefix: "fe80::2/64"})
+	own := netip.MustParseAddrPort("[fe80::1%a]:7400")
+	n := &tallyNode{TB: t, config: appliance.Config{Data: t.TempDir(), Listen: own, Auth: appliance.AuthNone, Log: slog.New(slog.DiscardHandler)}}
+	inside.Do(n.start)
+	t.Cleanup(func() { noError(t, n.node.Stop()) })
+	n.options.Addrs = []netip.AddrPort{netip.MustParseAddrPort("[fe80::1%b]:7400")}
+	outside.Do(func() {
+		n.call(n.dial(1), 5)
+		_, err := client.Dial(t.Context(), client.Options{Addrs: []netip.AddrPort{netip.MustParseAddrPort("[fe80::1]:7400")}})
+		if err == nil || !strings.Contains(err.Error(), "name the interface") {
+			t.Errorf("without a zone: %v", err)
+		}
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/spindle/spindle/netpath"
+	"github.com/spindle/spindle/netpath/internal/udp"
 )
 
 const (
@@ -27,13 +28,20 @@ type socket struct {
 }
 
 func connect(addr netip.AddrPort) (*socket, error) {
-	ip, port := addr.Addr().Unmap(), int(addr.Port())
-	if !ip.IsValid() || port == 0 {
+	ip := addr.Addr().Unmap()
+	if !ip.IsValid() || addr.Port() == 0 {
 		return nil, fmt.Errorf("cannot reach %v: give an IP address and a port", addr)
 	}
-	family, to := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: ip.As16(), Port: port})
+	if ip.Is6() && ip.IsLinkLocalUnicast() && ip.Zone() == "" {
+		return nil, fmt.Errorf("cannot reach %v: name the interface of a link-local address, as in [fe80::1%%eth0]", addr)
+	}
+	to, err := udp.Sockaddr(ip, addr.Port())
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach %v: %w", addr, err)
+	}
+	family := unix.AF_INET6
 	if ip.Is4() {
-		family, to = unix.AF_INET, &unix.SockaddrInet4{Addr: ip.As4(), Port: port}
+		family = unix.AF_INET
 	}
 	fd, err := unix.Socket(family, unix.SOCK_DGRAM, 0)
 	if err != nil {

@@ -1,12 +1,9 @@
-// Package udp is a non-blocking kernel UDP socket that reads and writes in batches.
 package udp
 
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -78,7 +75,7 @@ func (s *Socket) Close() error {
 
 // bind returns the port that it got.
 func bind(fd int, ip netip.Addr, port uint16) (uint16, error) {
-	name, err := sockaddr(ip, port)
+	name, err := Sockaddr(ip, port)
 	if err != nil {
 		return 0, err
 	}
@@ -95,25 +92,6 @@ func bind(fd int, ip netip.Addr, port uint16) (uint16, error) {
 		return uint16(v4.Port), nil
 	}
 	return uint16(name.(*unix.SockaddrInet6).Port), nil
-}
-
-func sockaddr(ip netip.Addr, port uint16) (unix.Sockaddr, error) {
-	if ip.Is4() {
-		return &unix.SockaddrInet4{Addr: ip.As4(), Port: int(port)}, nil
-	}
-	zone, err := zoneIndex(ip.Zone())
-	return &unix.SockaddrInet6{Addr: ip.As16(), Port: int(port), ZoneId: zone}, err
-}
-
-func zoneIndex(zone string) (uint32, error) {
-	if index, err := strconv.ParseUint(zone, 10, 32); err == nil || zone == "" {
-		return uint32(index), nil
-	}
-	nic, err := net.InterfaceByName(zone)
-	if err != nil {
-		return 0, fmt.Errorf("no interface %s: %w", zone, unix.EADDRNOTAVAIL)
-	}
-	return uint32(nic.Index), nil
 }
 
 // askForDestinations makes a socket that listens on every address say which one was asked.
