@@ -7,6 +7,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/spindle/spindle/appliance/exchange"
 )
 
@@ -58,6 +60,9 @@ func (r *Reader) side() exchange.Side {
 // instrument refuses what would in silence name another instrument than the one on the user's screen.
 func (r *Reader) instrument() (name exchange.Instrument) {
 	cell := r.cell(instrumentColumn)
+	if norm.NFC.QuickSpan(cell) < len(cell) { // A letter and its accent may be one character or two.
+		cell = norm.NFC.Bytes(cell)
+	}
 	switch {
 	case len(cell) == 0 || len(cell) > len(name):
 		r.refuse(instrumentColumn, "use a name of 1 to 16 bytes")

@@ -162,6 +162,15 @@ func TestEveryFormGivesTheSameOrders(t *testing.T) {
 	}
 }
 
+func TestAnAccentNamesOneInstrumentHoweverItIsEncoded(t *testing.T) {
+	instrument, err := exchange.ParseInstrument("B\u00f6rse-Frankfurt")
+	must(t, err)
+	order := orders.Order{Action: orders.Limit, ID: 1, Instrument: instrument, Side: exchange.Buy, Price: 1, Quantity: 1}
+	for _, name := range []string{"B\u00f6rse-Frankfurt", "Bo\u0308rse-Frankfurt"} {
+		expectOrders(t, orders.Header+"\nlimit,1,"+name+",buy,1,1\n", []orders.Order{order})
+	}
+}
+
 func TestFormsAtTheLimits(t *testing.T) {
 	want := generated(1, 1)
 	text := plain(want)
