@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -164,28 +165,46 @@ func TestOneInputMayEmitMoreThanTheOutputRingHolds(t *testing.T) {
 	}
 }
 
+// gatedTally applies nothing until its gate is closed.
+type gatedTally struct {
+	tally
+	gate chan struct{}
+}
+
+func (s *gatedTally) Register(r *service.Registry) {
+	service.Handle(r, func(*service.Context, *add) (sum, error) {
+		<-s.gate
+		return sum{}, nil
+	})
+}
+
 func TestStopAnswersWhatItHasTaken(t *testing.T) {
-	const requests = 1000
-	c := apart(onFreePorts(t))
-	n, err := appliance.Start(t.Context(), c, newTally)
+	const requests, ownInputs = 1000, 3
+	c, gate := apart(onFreePorts(t)), make(chan struct{})
+	release := sync.OnceFunc(func() { close(gate) })
+	defer release()
+	n, err := appliance.Start(t.Context(), c, func() service.Service { return &gatedTally{gate: gate} })
 	must(t, err)
-	session, answered := dial(t, n.Status().Listen, requests), 0
+	// A resend is refused only once Stop has closed the intake, so every request is in flight then.
+	session, err := client.Dial(t.Context(), client.Options{Addrs: []netip.AddrPort{n.Status().Listen}, Window: requests, Refused: func(string) { release() }})
+	must(t, err)
+	defer session.Close()
 	for range requests {
-		_, err := client.Send(session, add{Events: 2000}) // Slow enough to be in flight at the stop.
+		_, err := client.Send(session, add{})
 		must(t, err)
 	}
-	poll := func(wait time.Duration) int {
-		count, err := session.Poll(t.Context(), wait, func(*client.Reply) { answered++ })
-		must(t, err)
-		return count
+	answered := 0
+	pollUntil := func(done func() bool) {
+		for !done() {
+			_, err := session.Poll(t.Context(), time.Millisecond, func(*client.Reply) { answered++ })
+			must(t, err)
+		}
 	}
-	for n.Status().Committed < requests {
-		poll(0)
-	}
-	must(t, n.Stop())
-	for more := true; more; {
-		more = poll(0) > 0
-	}
+	pollUntil(func() bool { return n.Status().Committed == requests+ownInputs })
+	stopped := make(chan error, 1)
+	go func() { stopped <- n.Stop() }()
+	pollUntil(func() bool { return answered == requests })
+	must(t, <-stopped)
 	if d, err := appliance.Replay(t.Context(), c.Data, newTally, 0); err != nil || d.Requests != uint64(answered) {
 		t.Errorf("%d of %d journaled requests were answered: %v", answered, d.Requests, err)
 	}
