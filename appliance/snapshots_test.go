@@ -306,6 +306,7 @@ func TestTheScrubBridgesRotAndAnyRotBehindIt(t *testing.T) {
 }
 
 func TestOrdersDoNotGoOnIntoASegmentWhoseHeaderHasRotted(t *testing.T) {
+	testenv.Slow(t)
 	n := newTallyNode(t, newTally, func(c *appliance.Config) { c.KeepWholeJournal, c.ScrubEvery.Duration = true, time.Second })
 	n.add(100)
 	first := n.segments()[0]
@@ -375,6 +376,7 @@ func TestAnotherNodesSnapshotIsNeverReliedOn(t *testing.T) {
 }
 
 func TestALateArchiveGetsAllThatWasHeldAndIsMissedWhenGone(t *testing.T) {
+	testenv.Slow(t)
 	n := newTallyNode(t, newTally, nil)
 	var oldest appliance.Snapshot
 	for range 2 {

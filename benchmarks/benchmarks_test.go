@@ -101,6 +101,7 @@ func TestJitterClassesStalls(t *testing.T) {
 }
 
 func TestJournalMeasuresEachFigureAndCleansUp(t *testing.T) {
+	testenv.Slow(t)
 	dir := testenv.DiskDir(t)
 	results, err := Journal(t.Context(), JournalOptions{Schedule: briefly, Dir: dir, MiB: 1})
 	if err != nil || len(results) != 4 || slices.ContainsFunc(results, func(r JournalResult) bool { return !(r.Ratio > 0) }) {

@@ -7,9 +7,11 @@ import (
 	"testing"
 
 	"github.com/spindle/spindle/internal/disk"
+	"github.com/spindle/spindle/internal/testenv"
 )
 
 func TestAcceptLoss(t *testing.T) {
+	testenv.Slow(t)
 	original, stranger := newSpecimen(t), newSpecimen(t)
 	closed := func(s specimen) {
 		l, err := Open(s.dir, small, nil)

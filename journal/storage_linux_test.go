@@ -177,6 +177,7 @@ func TestRootFullDisk(t *testing.T) {
 }
 
 func TestRootTrimWithNoBlockFree(t *testing.T) {
+	testenv.Slow(t)
 	mount := testenv.MountLoop(t, 32<<20, "")
 	dir := filepath.Join(mount, "node")
 	l := reopen(t, dir, Options{}, 0)

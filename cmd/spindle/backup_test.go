@@ -84,6 +84,7 @@ func wantRefusal(t *testing.T, c *command, cause string) {
 }
 
 func TestBackupUnderLoadRestoresToABlankNode(t *testing.T) {
+	testenv.Slow(t)
 	node, dir := startBackedUp(t, diskDir(t), ""), diskDir(t)
 	load := node.load(1_000_000, "--rate", "10000")
 	node.await("some orders", func() bool { return node.committed() > 1000 })
@@ -110,6 +111,7 @@ func TestBackupUnderLoadRestoresToABlankNode(t *testing.T) {
 }
 
 func TestRestoreToASequenceAndToATime(t *testing.T) {
+	testenv.Slow(t)
 	dir := diskDir(t)
 	node := startBackedUp(t, diskDir(t), fmt.Sprintf("archive = %q\n", dir))
 	node.load(2000).output(t)
@@ -160,6 +162,7 @@ func TestFollowThroughKillsOfNodeAndBackup(t *testing.T) {
 }
 
 func TestRootRestoreOntoAMountPoint(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Root(t)
 	node, small, large := startBackedUp(t, diskDir(t), ""), mountTmpfs(t, "1m"), mountTmpfs(t, "64m")
 	node.load(1000).output(t)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestDemoAsAnOrdinaryUser(t *testing.T) {
+	testenv.Slow(t)
 	scratch := diskDir(t)
 	t.Setenv("TMPDIR", scratch)
 	demo := launcher(here.asNobody).start(t, "demo", "--count", "50000")
@@ -30,6 +31,7 @@ func TestDemoAsAnOrdinaryUser(t *testing.T) {
 }
 
 func TestNodeRunsWithoutXDPDirectIOOrACore(t *testing.T) {
+	testenv.Slow(t)
 	dir := testenv.OpenDir(t, "/dev/shm")
 	config := writeFile(t, dir, "c.toml", `packet_path = "xdp"`)
 	node := child.OnLoopback(program, "--data", filepath.Join(dir, "data"), "--config", config)
@@ -57,6 +59,7 @@ func TestNodeRunsWithoutXDPDirectIOOrACore(t *testing.T) {
 }
 
 func TestJSONKeys(t *testing.T) {
+	testenv.Slow(t)
 	dir := diskDir(t)
 	node := startNode(t, child.OnLoopback(program, "--data", dir))
 	for command, keys := range map[string]string{
@@ -79,6 +82,7 @@ func TestJSONKeys(t *testing.T) {
 }
 
 func TestEveryCommandHasAnExample(t *testing.T) {
+	testenv.Slow(t)
 	listed := regexp.MustCompile(`(?m)^  ([a-z]+(?: [a-z]+)?)  +[A-Z]`).FindAllStringSubmatch(string(here.run(t, "--help")), -1)
 	if len(listed) < 8 {
 		t.Fatalf("the help lists only %v", listed)
@@ -91,6 +95,7 @@ func TestEveryCommandHasAnExample(t *testing.T) {
 }
 
 func TestMistakesNameCauseAndCure(t *testing.T) {
+	testenv.Slow(t)
 	dir, data := t.TempDir(), diskDir(t)
 	node := startNode(t, child.OnLoopback(program, "--data", data))
 	t.Chdir(dir)

@@ -50,6 +50,7 @@ func expectSameOutcome(t *testing.T, got, want appliance.Digests) {
 // The segments and the snapshot interval are so small that kills also land in rolls, snapshots,
 // trims and recycling.
 func TestKillsAtRandomLoseNothing(t *testing.T) {
+	testenv.Slow(t)
 	count, err := strconv.Atoi(os.Getenv("SPINDLE_KILLS"))
 	if err != nil {
 		count = 6

@@ -3,7 +3,10 @@ package main
 import (
 	"bytes"
 	"encoding/csv"
+	"errors"
 	"fmt"
+	"math"
+	"net/netip"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -11,8 +14,10 @@ import (
 	"testing"
 
 	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/appliance/exchange"
 	"github.com/spindle/spindle/internal/child"
 	"github.com/spindle/spindle/internal/testenv"
+	"github.com/spindle/spindle/netpath/client"
 )
 
 // configured returns a node on loopback with a configuration.
@@ -40,8 +45,14 @@ func expectMatch(t *testing.T, got, pattern string) {
 func TestDumpAndExportDecodeMessages(t *testing.T) {
 	dir := diskDir(t)
 	node := startNode(t, child.OnLoopback(program, "--data", dir))
-	orders := "action,id,instrument,side,price,quantity\nlimit,1,\"=a\"\"\nb\",buy,5,9223372036854775807\nioc,2,\"=a\"\"\nb\",sell,5,1\ncancel,1,,,,\n"
-	here.run(t, "load", "--to", node.Listen.String(), "--orders", writeFile(t, t.TempDir(), "o.csv", orders))
+	session, err := client.Dial(t.Context(), client.Options{Addrs: []netip.AddrPort{node.Listen}})
+	must(t, err)
+	name, err := exchange.ParseInstrument("=a\"\nb") // No order file may have it, but any client can send it.
+	must(t, err)
+	_, err1 := client.Do(t.Context(), session, exchange.Place{ID: 1, Price: 5, Quantity: math.MaxInt64, Instrument: name, Side: exchange.Buy})
+	_, err2 := client.Do(t.Context(), session, exchange.Place{ID: 2, Price: 5, Quantity: 1, Instrument: name, Side: exchange.Sell, IOC: true})
+	_, err3 := client.Do(t.Context(), session, exchange.Cancel{ID: 1})
+	must(t, errors.Join(err1, err2, err3, session.Close()))
 	const when = `20\d\d-\d\d-\d\dT[0-9:]{8}\.\d{9}Z`
 	for command, want := range map[string]string{
 		"dump --from 4 --to 4": `4 @ client=1 session=3 number=1 Place ID=1 Price=5 Quantity=9223372036854775807 Instrument="=a\"\nb" Side="buy" IOC=false` + "\n",
@@ -49,8 +60,8 @@ func TestDumpAndExportDecodeMessages(t *testing.T) {
 		"export --events": `{"event":1,"sequence":5,"time":"@","client":1,"session":3,"number":2,"type":"Trade","message":{"Instrument":"=a\"\nb",` +
 			`"Maker":1,"Taker":2,"Price":5,"Quantity":1,"MakerClient":1,"TakerClient":1,"TakerSide":"sell"}}` + "\n",
 		"export --format csv --from 5 --to 6": "sequence,time,client,session,number,type,ID,Price,Quantity,Instrument,Side,IOC," +
-			"Lineage,Epoch,Service,Sessions,Replies,Nonce,Window,Code,Type\n" +
-			"5,@,1,3,2,Place,2,5,1,\"'=a\"\"\nb\",sell,true,,,,,,,,,\n6,@,1,3,3,Cancel,1,,,,,,,,,,,,,,\n",
+			"Lineage,Epoch,Service,Version,Sessions,Replies,Nonce,Window,Code,Type\n" +
+			"5,@,1,3,2,Place,2,5,1,\"'=a\"\"\nb\",sell,true,,,,,,,,,,\n6,@,1,3,3,Cancel,1,,,,,,,,,,,,,,,\n",
 	} {
 		got := here.run(t, append(strings.Fields("journal "+command), dir)...)
 		expectMatch(t, string(got), "^"+strings.ReplaceAll(regexp.QuoteMeta(want), "@", when)+"$")
@@ -62,6 +73,7 @@ func TestDumpAndExportDecodeMessages(t *testing.T) {
 }
 
 func TestExportedEventsAreTheTradesFromAnySnapshot(t *testing.T) {
+	testenv.Slow(t)
 	dir, f := diskDir(t), mixedFlow(t)
 	node := startNode(t, configured(t, dir, "snapshot_every_mib = 0"))
 	here.trade(t, f, "--to", node.Listen.String())
@@ -86,6 +98,7 @@ func TestExportedEventsAreTheTradesFromAnySnapshot(t *testing.T) {
 }
 
 func TestDamageStopsANodeUntilTheLossIsAccepted(t *testing.T) {
+	testenv.Slow(t)
 	dir := diskDir(t)
 	node := startNode(t, configured(t, dir, "segment_mib = 1"))
 	here.run(t, "load", "--to", node.Listen.String(), "--count", "100", "--window", "1")

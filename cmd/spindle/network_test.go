@@ -46,6 +46,7 @@ const lossRules = `table inet loss {
 }`
 
 func TestRootLossDoublingAndReorderingChangeNothing(t *testing.T) {
+	testenv.Slow(t)
 	eachFlow(t, func(t *testing.T, f flow) {
 		inside, outside := testenv.VethPair(t)
 		nft(t, outside, lossRules)

@@ -16,6 +16,7 @@ import (
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/busyspin"
 	"github.com/spindle/spindle/internal/child"
+	"github.com/spindle/spindle/internal/orders"
 	"github.com/spindle/spindle/internal/testenv"
 	"github.com/spindle/spindle/netpath/wire"
 )
@@ -30,6 +31,7 @@ func TestTradesOverUDP(t *testing.T) {
 }
 
 func TestTradesWithEveryStageOnItsOwnThread(t *testing.T) {
+	testenv.Slow(t)
 	var config strings.Builder
 	for _, stage := range []string{"receive", "journal", "logic", "send"} {
 		fmt.Fprintf(&config, "[[threads]]\nstages = [%q]\nwait = \"block\"\n", stage)
@@ -55,6 +57,7 @@ func spareCore(t *testing.T) affinity.CPUSet {
 }
 
 func TestRootTradesOverXDP(t *testing.T) {
+	testenv.Slow(t)
 	inside, outside := testenv.VethPair(t)
 	free := netip.AddrPortFrom(inside.Addr, 0)
 	config := writeFile(t, t.TempDir(), "c.toml", "auth = \"none\"\npacket_path = \"xdp\"\n")
@@ -63,6 +66,11 @@ func TestRootTradesOverXDP(t *testing.T) {
 		Listen: free, Feed: free, Admin: free, Launch: inside.Start,
 	})
 	client := launcher(outside.Start)
+	testenv.Await(t, "a reply by AF_XDP", func() bool { // The kernel sends a peer's first, until its next hop is known.
+		client.run(t, "load", "--to", node.Listen.String(), "--orders", writeFile(t, t.TempDir(), "o.csv", orders.Header+"\ncancel,1,,,,\n"))
+		return client.status(t, node.Admin).NICs[0].Counts.Sent > 0
+	})
+	before := kernelDatagrams(t, node.Pid())
 	eachFlow(t, func(t *testing.T, f flow) { client.trade(t, f, "--to", node.Listen.String()) })
 
 	s := client.status(t, node.Admin)
@@ -73,7 +81,7 @@ func TestRootTradesOverXDP(t *testing.T) {
 	if n := threadsAllowedOn(t, node.Pid(), hot.CPU); n != 1 {
 		t.Errorf("%d threads may run on the stage's CPU", n)
 	}
-	if n := kernelDatagrams(t, node.Pid()); n != 0 {
+	if n := kernelDatagrams(t, node.Pid()) - before; n != 0 {
 		t.Errorf("%d datagrams went through the kernel's UDP stack", n)
 	}
 	must(t, node.Stop())
@@ -166,6 +174,7 @@ func replay(t *testing.T, dir string) appliance.Digests {
 }
 
 func TestLoadWritesTradesOfItsOwnOrdersOnly(t *testing.T) {
+	testenv.Slow(t)
 	node := startNode(t, child.OnLoopback(program, "--data", diskDir(t)))
 	here.run(t, "load", "--to", node.Listen.String(), "--count", "2000", "--client", "7") // Earlier events.
 	other := here.start(t, "load", "--to", node.Listen.String(), "--count", "200000", "--client", "8", "--window", "64")
@@ -188,6 +197,7 @@ ioc,4,"a,""b",sell,1,9223372036854775807
 }
 
 func TestLoadIsPacedAndSeesItsOrdersTaken(t *testing.T) {
+	testenv.Slow(t)
 	node := startNode(t, child.OnLoopback(program, "--data", diskDir(t)))
 	dir, header := t.TempDir(), "action,id,instrument,side,price,quantity\n"
 	relay, reached, resume := haltingRelay(t, node.Listen, 2)

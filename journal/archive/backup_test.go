@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/spindle/spindle/internal/testenv"
 	"github.com/spindle/spindle/journal"
 )
 
@@ -117,6 +118,7 @@ func inBackground(t *testing.T, run func(context.Context) error) (stop func()) {
 }
 
 func TestFollowOutlastsTimeoutsReconnectsAndIdlesWithoutWriting(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	n, dir := newNode(t, 1, 100), absent(t)
 	var marks, breaks atomic.Int64
