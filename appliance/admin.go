@@ -31,8 +31,10 @@ const (
 
 // What travels as JSON on the admin port.
 type (
-	adminQuestion interface{ accessList }
-	adminResult   interface{ Status | Snapshot | KeySummary }
+	adminQuestion interface{ accessList | order }
+	adminResult   interface {
+		Status | Snapshot | KeySummary | Switched
+	}
 )
 
 // adminServer answers HTTP on the housekeeping CPUs.
@@ -74,6 +76,9 @@ func (n *Node) adminRoutes() http.Handler {
 		return n.Status(), nil
 	}))
 	routes.Handle("POST /keys", answerTo(n.takeAccessList))
+	routes.Handle("POST /cluster/init", answerTo(obeying(n, n.found)))
+	routes.Handle("POST /cluster/add", answerTo(obeying(n, n.edit)))
+	routes.Handle("POST /cluster/switchover", answerTo(obeying(n, n.switchover)))
 	routes.Handle("/backup/", archive.NewHandler(n.source(), n.keeper.BackedUp))
 	return routes
 }

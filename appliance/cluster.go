@@ -80,6 +80,8 @@ type member struct {
 	unclean   bool
 	committed uint64
 
+	ordered sync.Mutex // Held while an operator's command is carried out.
+
 	mu      sync.Mutex
 	watched pipeline.View // For the keeper, so that its looking makes no garbage.
 }

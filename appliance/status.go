@@ -14,13 +14,15 @@ import (
 // Status is what a node is doing, and what it really obtained from its machine.
 type Status struct {
 	Service string `json:"service"`
-	Role    string `json:"role"`
+	Role    Role   `json:"role"`
 	// AtRisk means that acknowledged inputs have only one copy.
 	AtRisk bool `json:"at_risk"`
 	// Intake is "open", "paused" or "disk full".
 	Intake string `json:"intake"`
 	pipeline.Counts
 	keeper.Status
+	// Cluster is nil for a lone node.
+	Cluster *ClusterStatus `json:"cluster"`
 	// Keys is nil for a node without.
 	Keys *KeySummary `json:"keys"`
 
@@ -65,10 +67,15 @@ type StageCounters struct {
 func (n *Node) Status() Status {
 	path := n.pathReport()
 	s := Status{
-		Service: n.state.Service, Role: "primary", AtRisk: true, Intake: n.intake(), Counts: n.pipeline.Counts(), Status: n.keeper.Status(),
+		Service: n.state.Service, Role: Primary, AtRisk: true, Intake: n.intake(), Counts: n.pipeline.Counts(), Status: n.keeper.Status(),
 		Listen: n.path.Addr(netpath.Requests), Feed: n.path.Addr(netpath.Feed), Admin: n.admin.addr(),
 		PacketPath: path.Kind, NICs: path.NICs, KernelDropped: path.KernelDropped,
 		Missing: n.missing(path.NICs), Notices: append([]string{}, n.state.Notices...),
+	}
+	if n.member != nil {
+		v := n.view()
+		s.Role, s.AtRisk, s.Cluster = roleIn(v), atRisk(v), n.clusterStatus(v)
+		s.Alarms = append(s.Alarms, n.clusterAlarms(v)...)
 	}
 	if s.Keys = n.keySummary(); s.Keys != nil {
 		for _, warning := range s.Keys.Warnings {

@@ -39,6 +39,7 @@ type commands struct {
 	Backup   backupCommand   `cmd:"" help:"Copy a running node's journal and snapshots to an archive."`
 	Restore  restoreCommand  `cmd:"" help:"Make a data directory from an archive."`
 	Journal  journalCommands `cmd:"" help:"Read a data directory or an archive, live or not."`
+	Cluster  clusterCommands `cmd:"" help:"Make a cluster, change its members or its primary, and upgrade it."`
 	Keys     keysCommands    `cmd:"" help:"Make, rotate and revoke the keys of clients, nodes and operators."`
 	Image    struct {
 		Build imageBuildCommand `cmd:"" help:"Build a disk image that boots into this program."`

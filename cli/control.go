@@ -35,8 +35,10 @@ type remoteFlag struct {
 	adminKeyFlag
 }
 
-func (f remoteFlag) node() appliance.Remote {
-	remote := appliance.Remote{Admin: f.Admin.AddrPort}
+func (f remoteFlag) node() appliance.Remote { return f.remote(f.Admin) }
+
+func (f adminKeyFlag) remote(admin address) appliance.Remote {
+	remote := appliance.Remote{Admin: admin.AddrPort}
 	if f.credentials != nil {
 		remote.TLS = f.credentials.ClientTLS()
 	}

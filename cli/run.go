@@ -9,13 +9,14 @@ import (
 )
 
 type runCommand struct {
-	Config path            `placeholder:"FILE" help:"Configuration in TOML. Flags override it."`
-	Data   path            `placeholder:"DIR" help:"Where the journal is kept (default: spindle-data)."`
-	Listen address         `placeholder:"ADDR" help:"Where requests arrive, by UDP (default: ${listen})."`
-	Feed   address         `placeholder:"ADDR" help:"Where subscribers ask for events, by UDP (default: port 7401 of --listen's host)."`
-	Admin  address         `placeholder:"ADDR" help:"Where status is served, by TCP (default: ${admin})."`
-	Keys   path            `placeholder:"FILE" help:"The node's key file, from \"keys add node\" (default: none, which serves loopback alone)."`
-	CPUs   affinity.CPUSet `name:"cpus" placeholder:"LIST" help:"CPUs on which stages may spin, such as 2-5 (default: the isolated ones)."`
+	Config  path            `placeholder:"FILE" help:"Configuration in TOML. Flags override it."`
+	Data    path            `placeholder:"DIR" help:"Where the journal is kept (default: spindle-data)."`
+	Listen  address         `placeholder:"ADDR" help:"Where requests arrive, by UDP (default: ${listen})."`
+	Feed    address         `placeholder:"ADDR" help:"Where subscribers ask for events, by UDP (default: port 7401 of --listen's host)."`
+	Admin   address         `placeholder:"ADDR" help:"Where status is served, by TCP (default: ${admin})."`
+	Cluster address         `placeholder:"ADDR" help:"Where the other members reach this one, by TCP. It makes the node fit for a cluster, as [cluster] does."`
+	Keys    path            `placeholder:"FILE" help:"The node's key file, from \"keys add node\" (default: none, which serves loopback alone)."`
+	CPUs    affinity.CPUSet `name:"cpus" placeholder:"LIST" help:"CPUs on which stages may spin, such as 2-5 (default: the isolated ones)."`
 }
 
 func (*runCommand) Help() string { return example("run --data /var/lib/spindle --cpus 2,3") }
@@ -28,6 +29,10 @@ func (r *runCommand) Run(env *environment) error {
 	c.Data, c.CPUs = cmp.Or(string(r.Data), c.Data), cmp.Or(r.CPUs, c.CPUs)
 	c.Listen, c.Feed, c.Admin = cmp.Or(r.Listen.AddrPort, c.Listen), cmp.Or(r.Feed.AddrPort, c.Feed), cmp.Or(r.Admin.AddrPort, c.Admin)
 	c.Keys, c.Log = cmp.Or(string(r.Keys), besideConfig(r.Config, c.Keys)), env.log
+	if r.Cluster.IsValid() {
+		c.Cluster = cmp.Or(c.Cluster, new(appliance.Cluster))
+		c.Cluster.Listen = r.Cluster.AddrPort
+	}
 	return appliance.Run(env.ctx, c, env.newService)
 }
 

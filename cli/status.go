@@ -29,7 +29,10 @@ func (c *statusCommand) Run(env *environment) error {
 
 func describeStatus(w io.Writer, s appliance.Status) {
 	fmt.Fprintf(w, "service\t%s\n", s.Service)
-	fmt.Fprintf(w, "role\t%s%s\n", s.Role, choose(s.AtRisk, ", at risk: its disk has the only copy", ""))
+	fmt.Fprintf(w, "role\t%s%s\n", s.Role, choose(s.AtRisk, choose(s.Cluster == nil, ", at risk: its disk has the only copy", ", at risk: only one node is in sync"), ""))
+	if s.Cluster != nil {
+		describeCluster(w, s.Cluster)
+	}
 	fmt.Fprintf(w, "committed\t%s inputs, which made %s events\n", number(s.Committed), number(s.Events))
 	fmt.Fprintf(w, "intake\t%s\n", s.Intake)
 	fmt.Fprintf(w, "journal\t%s MiB from sequence %d%s%s%s\n", number(int(s.JournalBytes>>20)), s.FirstSequence,
@@ -46,6 +49,9 @@ func describeStatus(w io.Writer, s appliance.Status) {
 	fmt.Fprintf(w, "direct I/O\t%s\n", choose(s.DirectIO, "yes", "no"))
 	fmt.Fprintf(w, "datagrams\t%s refused, %s malformed, %s denied, %s challenged, %s unsent; %s refused by the feed; %s repeated requests\n",
 		number(s.Refused), number(s.Malformed), number(s.Denied), number(s.Challenged), number(s.Unsent), number(s.FeedRefused), number(s.Repeats))
+	if s.Cluster != nil {
+		describeMembers(w, s.Cluster)
+	}
 	fmt.Fprint(w, "\nSTAGE\tTHREAD\tCPU\tWAIT\tWORK\tBATCHES\tLONGEST GAP\n")
 	for i, t := range s.Threads {
 		for _, c := range t.Counters {
