@@ -13,6 +13,7 @@ import (
 type slot struct {
 	path, key string // Such as "network.gateway" and "gateway".
 	typ       reflect.Type
+	limits    string // From the field's range tag, or empty.
 }
 
 // shape is what a slot takes.
@@ -62,7 +63,7 @@ func direct(t reflect.Type) reflect.Type {
 	return t
 }
 
-func (s slot) element() slot { return slot{s.path, s.key, direct(s.typ.Elem())} }
+func (s slot) element() slot { return slot{s.path, s.key, direct(s.typ.Elem()), s.limits} }
 
 func (s slot) pathOf(key string) string { return strings.TrimPrefix(s.path+"."+key, ".") }
 
@@ -77,9 +78,9 @@ func (s slot) children() (all []slot) {
 	for field := range s.typ.Fields() {
 		key, _, _ := strings.Cut(field.Tag.Get("toml"), ",")
 		if field.Anonymous && key == "" {
-			all = append(all, slot{s.path, s.key, direct(field.Type)}.children()...)
+			all = append(all, slot{s.path, s.key, direct(field.Type), ""}.children()...)
 		} else if key = cmp.Or(key, field.Name); field.IsExported() && key != "-" {
-			all = append(all, slot{s.pathOf(key), key, direct(field.Type)})
+			all = append(all, slot{s.pathOf(key), key, direct(field.Type), field.Tag.Get("range")})
 		}
 	}
 	return all
@@ -90,7 +91,7 @@ func (s slot) child(key string) (slot, bool) {
 		s = s.element()
 	}
 	if s.shape() == table && s.typ.Kind() == reflect.Map {
-		return slot{s.pathOf(key), key, direct(s.typ.Elem())}, true
+		return slot{s.pathOf(key), key, direct(s.typ.Elem()), s.limits}, true
 	}
 	for _, child := range s.children() {
 		if child.key == key {
@@ -109,6 +110,12 @@ func (s slot) header() string {
 
 // bounds are those of an integer, which in TOML has at most 64 bits and a sign.
 func (s slot) bounds() (least, most int64) {
+	if s.limits != "" {
+		if _, err := fmt.Sscanf(s.limits, "%d,%d", &least, &most); err != nil {
+			panic(fmt.Sprintf("tomlfile: the range tag of %s is %q: %v", s.path, s.limits, err))
+		}
+		return least, most
+	}
 	if reflect.Zero(s.typ).CanUint() {
 		return 0, math.MaxInt64 >> max(0, 63-s.typ.Bits())
 	}

@@ -1,5 +1,6 @@
 // Package tomlfile reads TOML into a struct, and refuses a mistake with its line and what was
 // probably meant. All that it knows of the keys comes from the struct's types and toml tags.
+// An integer may also have a tag such as range:"1,4094".
 //
 // The document is walked once beside the struct's type, to find mistakes. Only then is it decoded.
 package tomlfile

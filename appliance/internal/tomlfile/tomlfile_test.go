@@ -13,8 +13,9 @@ type common struct {
 
 type peer struct {
 	common
-	Ports []uint16 `toml:"ports"`
-	TLS   *struct {
+	Ports  []uint16 `toml:"ports"`
+	Weight uint8    `toml:"weight" range:"2,9"`
+	TLS    *struct {
 		Verify bool `toml:"verify"`
 	} `toml:"tls"`
 }
@@ -30,7 +31,7 @@ type document struct {
 
 func TestNestedTablesAreRead(t *testing.T) {
 	got, err := Parse[document]([]byte("offset = -128\nsize = 0x7fff_ffff_ffff_ffff\nratio = 1\nclients.Desk = {name = 'd', ports = [1]}\n" +
-		"[[peers]]\nname = 'a'\n[peers.tls]\nverify = true\n[[peers]]\nname = 'b'\n[peers.tls]\nverify = false"))
+		"[[peers]]\nname = 'a'\n[peers.tls]\nverify = true\n[[peers]]\nname = 'b'\nweight = 9\n[peers.tls]\nverify = false"))
 	if err != nil || got.Offset != -128 || len(got.Peers) != 2 || !got.Peers[0].TLS.Verify || got.Peers[1].Name != "b" ||
 		!reflect.DeepEqual(got.Clients, map[string]peer{"Desk": {common: common{"d"}, Ports: []uint16{1}}}) {
 		t.Errorf("%+v, %v", got, err)
@@ -43,6 +44,8 @@ func TestMistakesInNestedTables(t *testing.T) {
 		"size = 9223372036854775808":         "from 0 to 9223372036854775807",
 		`ratio = "0.5"`:                      "did you mean 0.5?",
 		"ratio = 1e300":                      "line 1: ",
+		"[[peers]]\nweight = 1":              "line 2: peers.weight takes a whole number from 2 to 9, not 1",
+		"[[peers]]\nweight = 10":             "from 2 to 9, not 10",
 		"hidden = 1":                         "the keys here are offset, size, ratio, peers, clients",
 		"verify = true":                      "under the line [peers.tls]",
 		"[peers.tls]":                        "start each with the line [[peers]]",
