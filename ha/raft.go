@@ -123,6 +123,9 @@ func (g *group) poll(nowNs int64) error {
 	if g.heardNs == 0 {
 		g.heardNs = nowNs
 	}
+	if g.nudged.Swap(false) {
+		g.beatNs = 0
+	}
 	for {
 		if !g.raw.HasReady() { // So that it acts on what is stored.
 			if g.act(nowNs); !g.raw.HasReady() {

@@ -32,6 +32,7 @@ type Register struct {
 	record        atomic.Pointer[Record]
 	proposal      atomic.Pointer[Record]
 	job           atomic.Pointer[job] // Cleared when it is durable.
+	nudged        atomic.Bool
 	lineage       atomic.Uint64
 	blank         bool
 }
@@ -153,6 +154,12 @@ func (r *Register) Close(clean bool, committed uint64) (err error) {
 
 // Record returns the latest that is known to be committed. It is empty before the node has one.
 func (r *Register) Record() *Record { return r.record.Load() }
+
+// Nudge tells of a new link, whose other end may need the record.
+func (r *Register) Nudge() {
+	r.nudged.Store(true)
+	r.own.Wake()
+}
 
 // Lineage returns that of the node's Raft group, which it may have before it has a record.
 func (r *Register) Lineage() ID { return ID(r.lineage.Load()) }

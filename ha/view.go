@@ -7,6 +7,8 @@ type View struct {
 	Self     Member
 	Identity Identity
 	Record   *Record
+	// Proposal is what the node is trying to make the next record, or nil.
+	Proposal *Record
 	Settings Settings
 	Progress
 	Intake Intake
@@ -36,7 +38,7 @@ type PeerView struct {
 // Look fills in a View, and reuses its slice.
 func (n *Node) Look(v *View) {
 	*v = View{
-		Self: n.options.Self, Identity: n.self, Record: n.record, Settings: n.options.Settings, Progress: n.progress(), Intake: n.Intake(),
+		Self: n.options.Self, Identity: n.self, Record: n.record, Proposal: n.proposal, Settings: n.options.Settings, Progress: n.progress(), Intake: n.Intake(),
 		Joined: n.joining.joined, Halted: n.halted, Stalled: n.stalled(), Peers: v.Peers[:0],
 	}
 	if n.phase == standing && !v.Intake.Primary.IsValid() {

@@ -87,6 +87,13 @@ func (d *Disk) CrashAt(n int) {
 	d.untilCrash = n
 }
 
+// Crashed reports whether the crash that CrashAt armed has come.
+func (d *Disk) Crashed() bool {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.crashed
+}
+
 // FailFlushAt makes the nth flush or Durable write from now fail with EIO. As on Linux, a file
 // then still shows data that no later flush will save.
 func (d *Disk) FailFlushAt(n int) {

@@ -132,6 +132,7 @@ func (s *replicateStage) greet(l *link, kind ha.Kind, body []byte) {
 	}
 	m.Votes = false
 	l.peer = s.node.Connect(m, l.Dialled.IsValid())
+	s.register.Nudge()
 }
 
 func (s *replicateStage) takeInputs(l *link, attempt, commit uint64, records []byte) (done bool) {
