@@ -31,6 +31,7 @@ type diskWriter struct {
 	fail                     func(error)
 	failed                   bool
 	_                        cpu.Pad
+	commit                   cpu.Counter // The cluster's.
 	busy                     atomic.Bool // Publishes the batch to the writer, and when cleared, its durability.
 	_                        cpu.Pad
 }
@@ -88,12 +89,18 @@ func (s *journalStage) fill(batch *journal.Batch, at, to uint64) uint64 {
 	return at
 }
 
+// commitPoint covers the batch itself where it can, so that a start finds no longer a tail than was
+// uncommitted. It goes no further, since force may give the later sequences to other inputs.
+func (w *diskWriter) commitPoint() uint64 {
+	return max(w.log.Committed(), min(w.commit.Load(), w.batch.Last()))
+}
+
 func (w *diskWriter) Poll(int64) int {
 	if w.failed || !w.busy.Load() {
 		return 0
 	}
 	count := w.batch.Len()
-	if err := w.log.Commit(w.batch, w.epoch, w.log.Committed()); errors.Is(err, journal.ErrFull) {
+	if err := w.log.Commit(w.batch, w.epoch, w.commitPoint()); errors.Is(err, journal.ErrFull) {
 		return 0 // Nothing is lost, and the thread wakes by itself to try again.
 	} else if err != nil {
 		w.failed = true

@@ -239,7 +239,8 @@ func (s *replicateStage) release() (work int) {
 	if to == from {
 		return 0
 	}
-	s.state.Log.SetCommitted(commit) // First, so that the journal never records a longer tail than the ring held.
+	s.state.Log.SetCommitted(commit)
+	s.pipeline.journal.writer.commit.Set(commit) // First, so that the journal never records a longer tail than the ring held.
 	s.gate.Release(to)
 	return 1
 }

@@ -129,6 +129,14 @@ func (w *world) strike() {
 			}
 		}
 	case 18:
+		if w.oneIn(2) {
+			n.hang(pipeline.Writer)
+			later(n.resume)
+			w.run(w.between(0, 100*time.Millisecond))
+		}
+		if !n.up() {
+			return
+		}
 		w.tell("%s is told to promote: %v", n.name, n.process.protocol.Promote())
 	case 19:
 		if w.oneIn(2) {
