@@ -41,11 +41,8 @@ type commands struct {
 	Journal  journalCommands `cmd:"" help:"Read a data directory or an archive, live or not."`
 	Cluster  clusterCommands `cmd:"" help:"Make a cluster, change its members or its primary, and upgrade it."`
 	Keys     keysCommands    `cmd:"" help:"Make, rotate and revoke the keys of clients, nodes and operators."`
-	Image    struct {
-		Build imageBuildCommand `cmd:"" help:"Build a disk image that boots into this program."`
-		Run   imageRunCommand   `cmd:"" help:"Boot an image in QEMU, with its ports forwarded to loopback."`
-	} `cmd:"" help:"Build and try bootable images."`
-	Bench benchCommands `cmd:"" help:"Measure this machine."`
+	Image    imageCommands   `cmd:"" help:"Build and try bootable images."`
+	Bench    benchCommands   `cmd:"" help:"Measure this machine."`
 }
 
 type exchangeCommands struct {

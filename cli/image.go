@@ -9,6 +9,11 @@ import (
 	"github.com/spindle/spindle/internal/keys"
 )
 
+type imageCommands struct {
+	Build imageBuildCommand `cmd:"" help:"Build a disk image that boots into this program."`
+	Run   imageRunCommand   `cmd:"" help:"Boot an image in QEMU, with its ports forwarded to loopback."`
+}
+
 // trialConfig goes into an image that is given no configuration.
 const trialConfig = "auth = \"none\"\nmax_spinners = 2\n"
 
