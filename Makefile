@@ -27,10 +27,14 @@ lint: $(LINT)
 	CGO_ENABLED=0 GOARCH=arm64 go build ./...
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./ring ./busyspin ./affinity ./appliance/service ./appliance/exchange ./netpath/client
 
-soak: fuzz
+soak: build fuzz
 	SPINDLE_CRASH_POINTS=100000 go test -count 1 -timeout 1h ./journal/... -skip '^TestRoot'
 	SPINDLE_KILLS=200 go test -count 1 -timeout 1h ./cmd/spindle -run KillsAtRandom
 	SPINDLE_SPIN_TIME=60s go test -count 1 -v ./busyspin -run NeverParked
+	@echo "The histories need root, for network namespaces."
+	go test -count 1 -timeout 2h ./cmd/spindle -run RootHistories -exec "$$([ $$(id -u) = 0 ] || echo sudo) env 'PATH=$$PATH' \
+		'GOMODCACHE=$$(go env GOMODCACHE)' GOFLAGS=-buildvcs=false SPINDLE_FAULT_ROUNDS=18"
+	bin/spindle bench failover --load 10m
 
 fuzz:
 	scripts/fuzz $(FUZZ_TIME)

@@ -11,11 +11,12 @@ import (
 )
 
 type benchCommands struct {
-	Ring    benchRingCommand    `cmd:"" help:"Run the Disruptor's usual shapes on the ring, Java's Disruptor and Go's channels."`
-	Wait    benchWaitCommand    `cmd:"" help:"Compare the four wait strategies on each placement that this machine has."`
-	Journal benchJournalCommand `cmd:"" help:"Compare the journal with the bare disk, and replay with the exchange alone."`
-	Echo    benchEchoCommand    `cmd:"" help:"Compare AF_XDP with net.UDPConn on an echo over a veth. It needs root."`
-	Jitter  benchJitterCommand  `cmd:"" help:"Show what stalls a spinning thread on a core."`
+	Ring     benchRingCommand     `cmd:"" help:"Run the Disruptor's usual shapes on the ring, Java's Disruptor and Go's channels."`
+	Wait     benchWaitCommand     `cmd:"" help:"Compare the four wait strategies on each placement that this machine has."`
+	Journal  benchJournalCommand  `cmd:"" help:"Compare the journal with the bare disk, and replay with the exchange alone."`
+	Echo     benchEchoCommand     `cmd:"" help:"Compare AF_XDP with net.UDPConn on an echo over a veth. It needs root."`
+	Failover benchFailoverCommand `cmd:"" help:"Time failovers and switchovers on a local cluster, and compare the durabilities."`
+	Jitter   benchJitterCommand   `cmd:"" help:"Show what stalls a spinning thread on a core."`
 }
 
 type scheduleFlags struct {

@@ -18,11 +18,11 @@ func TestDemoAsAnOrdinaryUser(t *testing.T) {
 	scratch := diskDir(t)
 	t.Setenv("TMPDIR", scratch)
 	demo := launcher(here.asNobody).start(t, "demo", "--count", "50000")
-	summary := `acknowledged +50,000 .*\nlost +0\nduplicated +0\nrestart +[1-9].*\nrate +[1-9].*\nlatency +p50 [1-9].*p99 .*\n$`
+	summary := `acknowledged +50,000 .*\nfeed +[1-9].*\nlost +0\nduplicated +0\nfailover +[1-9].*\nrate +[1-9].*\nlatency +p50 [1-9].*p99 .*\n$`
 	if output := demo.output(t); !regexp.MustCompile(summary).Match(output) {
 		t.Errorf("summary:\n%s", output)
 	}
-	if !regexp.MustCompile(`(?s) 40%.*SIGKILL.* 60%`).Match(demo.stderr.Bytes()) {
+	if !regexp.MustCompile(`(?s)a  primary.*b  standby.*c  witness.* 40%.*primary, a, with SIGKILL.*b is the primary.*"at risk".*a has caught up`).Match(demo.stderr.Bytes()) {
 		t.Errorf("progress:\n%s", &demo.stderr)
 	}
 	if left, _ := os.ReadDir(scratch); len(left) > 0 {
@@ -63,7 +63,7 @@ func TestJSONKeys(t *testing.T) {
 	dir := diskDir(t)
 	node := startNode(t, child.OnLoopback(program, "--data", dir))
 	for command, keys := range map[string]string{
-		"demo --count 100": "acknowledged lost duplicated failover_ms",
+		"demo --count 4": "acknowledged lost duplicated failover_ms",
 		"load --count 100 --to " + node.Listen.String():           "sent acknowledged per_second p50_us p99_us",
 		"status --admin " + node.Admin.String():                   "role at_risk committed packet_path direct_io",
 		"bench ring --shape batches --jar= --rounds 1 --time 1ms": "results ratios notes",

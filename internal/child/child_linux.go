@@ -1,4 +1,4 @@
-// Package child runs a node as a process of its own, so that it can be killed.
+// Package child runs nodes as processes of their own, so that they can be killed.
 package child
 
 import (
@@ -26,6 +26,7 @@ type Node struct {
 
 	cmd    *exec.Cmd
 	exited chan struct{}
+	frozen bool
 	err    error
 	log    strings.Builder
 }
@@ -65,11 +66,7 @@ func (n *Node) supervise(ready chan<- []string) error {
 	if err != nil {
 		return err
 	}
-	launch := (*exec.Cmd).Start
-	if n.Launch != nil {
-		launch = n.Launch
-	}
-	if err := launch(n.cmd); err != nil {
+	if err := launch(n.Launch, n.cmd); err != nil {
 		return err
 	}
 	log := io.TeeReader(stderr, &n.log)
@@ -81,6 +78,13 @@ func (n *Node) supervise(ready chan<- []string) error {
 	}
 	_, _ = io.Copy(io.Discard, log) // Wait reports what went wrong.
 	return n.cmd.Wait()
+}
+
+func launch(by func(*exec.Cmd) error, cmd *exec.Cmd) error {
+	if by == nil {
+		return cmd.Start()
+	}
+	return by(cmd)
 }
 
 // Pid returns the id of the process.
@@ -100,7 +104,30 @@ func (n *Node) Stop() error {
 func (n *Node) signal(s os.Signal) {
 	if n.cmd != nil && n.cmd.Process != nil {
 		_ = n.cmd.Process.Signal(s) // It may have ended already.
+		n.Thaw()
 		<-n.exited
+	}
+}
+
+// Freeze sends SIGSTOP. The node's sockets stay open, so only its silence tells.
+func (n *Node) Freeze() {
+	_ = n.cmd.Process.Signal(syscall.SIGSTOP) // It may have ended.
+	n.frozen = true
+}
+
+// Thaw ends a Freeze.
+func (n *Node) Thaw() {
+	_ = n.cmd.Process.Signal(syscall.SIGCONT)
+	n.frozen = false
+}
+
+// Running reports whether the node has been started and has not ended.
+func (n *Node) Running() bool {
+	select {
+	case <-n.exited:
+		return false
+	default:
+		return n.exited != nil
 	}
 }
 

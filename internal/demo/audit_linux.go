@@ -1,32 +1,54 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/appliance/exchange"
+	"github.com/spindle/spindle/internal/load"
 	"github.com/spindle/spindle/internal/orders"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/netpath/client"
 	"github.com/spindle/spindle/netpath/wire"
 )
 
-// audit looks in the journal for each order that was acknowledged, and then checks that a replay
-// makes the trades that the client was told of.
-func (r *Result) audit(ctx context.Context, dir string, sent orders.Source) error {
-	a := auditor{sent: sent, acknowledged: uint64(r.Acknowledged)}
-	if err := journal.Read(dir, a.check); err != nil {
-		return err
+// Findings count the acknowledged orders that a journal lacks, or holds more than once.
+type Findings struct {
+	Lost       int `json:"lost"`
+	Duplicated int `json:"duplicated"`
+}
+
+// Audit looks in the primary's journal for each order that was acknowledged. It then checks that a
+// replay makes the trades that the client was told of, and that the other replicas' give the same.
+func Audit(ctx context.Context, flow orders.Flow, told load.Result, primary string, others ...string) (f Findings, err error) {
+	a := auditor{acknowledged: uint64(told.Acknowledged)}
+	err = flow.Each(func(s orders.Source) error {
+		a.sent = s
+		return journal.Read(primary, func(r *journal.Record) error { return cmp.Or(ctx.Err(), a.check(r)) })
+	})
+	if f = (Findings{told.Acknowledged - a.found, a.duplicated}); err != nil || f != (Findings{}) {
+		return f, cmp.Or(context.Cause(ctx), err)
 	}
-	if r.Lost, r.Duplicated = r.Acknowledged-a.found, a.duplicated; r.Lost > 0 || r.Duplicated > 0 {
-		return nil
+	want, err := appliance.Replay(ctx, primary, exchange.New, 0)
+	if err != nil {
+		return f, err
 	}
-	digests, err := appliance.Replay(ctx, dir, exchange.New, 0)
-	if err == nil && digests.Events != uint64(r.Trades) {
-		err = fmt.Errorf("the client was told of %d trades, but the journal makes %d", r.Trades, digests.Events)
+	if want.Requests != uint64(told.Acknowledged) || want.Events != uint64(told.Trades) {
+		return f, fmt.Errorf("the client was told of %d orders and %d trades, but the journal makes %d and %d",
+			told.Acknowledged, told.Trades, want.Requests, want.Events)
 	}
-	return err
+	for _, dir := range others {
+		got, err := appliance.Replay(ctx, dir, exchange.New, 0)
+		if err != nil {
+			return f, err
+		}
+		if got.StateDigest != want.StateDigest || got.OutputDigest != want.OutputDigest {
+			return f, fmt.Errorf("the replicas differ: %s replays to %+v, but %s to %+v", primary, want, dir, got)
+		}
+	}
+	return f, nil
 }
 
 type auditor struct {

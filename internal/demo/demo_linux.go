@@ -1,13 +1,10 @@
-// Package demo trades through a node that is killed halfway, and audits the result.
+// Package demo trades through a cluster whose primary is killed halfway, and audits the result.
 package demo
 
 import (
 	"context"
-	"fmt"
 	"io"
-	"net/netip"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/spindle/spindle/appliance"
@@ -20,112 +17,138 @@ import (
 // MinOrders is the shortest flow that has orders on both sides of the kill.
 const MinOrders = 4
 
-// Watcher is told how a demo goes, on the goroutine that runs it.
+const (
+	settings = "keep_whole_journal = true # For the audit."
+	// A busy laptop must not drop the standby just before the kill. A killed node's links close, so
+	// its failover waits for neither time.
+	clusterSettings = "ack_timeout = \"10s\"\nfailover_timeout = \"15s\"\nstall_timeout = \"1m\""
+)
+
+// Watcher is told how a demo goes, in this order but for Progress, on the goroutine that runs it.
 type Watcher interface {
-	Started(appliance.Status)
+	Started(members []*child.Member, primary *child.Member, s appliance.Status)
 	Progress(acknowledged int)
-	Killed(acknowledged int)
+	Killed(name string, acknowledged int)
+	TookOver(name string, after time.Duration, atRisk bool)
+	Rejoined(name string)
 }
 
-// Result is the load's result, and what an audit of the journal found.
+// Result is the load's result, and what an audit of the survivor's journal found.
 type Result struct {
 	load.Result
-	Lost       int `json:"lost"`
-	Duplicated int `json:"duplicated"`
-	// FailoverMs is the time from the kill to the first reply of the restarted node.
+	Findings
+	// FailoverMs is the time from the kill to the first reply of the new primary.
 	FailoverMs float64 `json:"failover_ms"`
 }
 
-// Run starts this program as a node in a temporary folder, and removes both afterwards.
+// Run starts this program as the nodes of a cluster in a temporary folder, and removes them and the
+// folder afterwards.
 func Run(ctx context.Context, flow orders.Flow, w Watcher) (r Result, err error) {
 	program, err := os.Executable()
 	if err != nil {
 		return r, err
 	}
-	dir, err := scratchDir()
+	dir, err := child.ScratchDir("spindle-demo-")
 	if err != nil {
-		return r, fmt.Errorf("make a data directory: %w: set TMPDIR to a folder that you may write to", err)
+		return r, err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	config := filepath.Join(dir, "demo.toml")
-	if err := os.WriteFile(config, []byte("keep_whole_journal = true # For the audit.\n"), 0o600); err != nil {
+	d := &demo{cluster: child.NewCluster(program, dir, settings, clusterSettings, child.Usual), watcher: w, killAt: flow.Count / 2}
+	defer d.cluster.Kill()
+	view, err := d.cluster.Start(ctx)
+	if err != nil {
 		return r, err
 	}
-	data := filepath.Join(dir, "data")
-	d := &demo{node: child.OnLoopback(program, "--data", data, "--config", config), watcher: w, killAt: flow.Count / 2}
-	defer d.node.Kill()
-	if err := d.start(ctx); err != nil {
-		return r, err
-	}
+	d.first, d.victim = view, view.Primary
+	w.Started(d.cluster.Members, view.Primary, view.Status)
 	if err := flow.Each(func(s orders.Source) error { return d.trade(ctx, s, flow.Count) }); err != nil {
 		return r, err
 	}
-	if err := d.node.Stop(); err != nil {
+	if err := d.cluster.Stop(d.survivor); err != nil {
 		return r, err
 	}
-	err = flow.Each(func(s orders.Source) error { return d.result.audit(ctx, data, s) })
+	d.result.Findings, err = Audit(ctx, flow, d.result.Result, d.survivor.Data, d.victim.Data)
 	return d.result, err
 }
 
-// scratchDir prefers /var/tmp, because /tmp is often in memory and so cannot show direct I/O.
-func scratchDir() (string, error) {
-	if os.Getenv("TMPDIR") == "" {
-		if dir, err := os.MkdirTemp("/var/tmp", "spindle-demo-"); err == nil {
-			return dir, nil
-		}
-	}
-	return os.MkdirTemp("", "spindle-demo-")
-}
-
 type demo struct {
-	node    *child.Node
-	watcher Watcher
-	result  Result
+	cluster          *child.Cluster
+	first            child.View
+	victim, survivor *child.Member
+	watcher          Watcher
+	result           Result
 
 	killAt   int
 	killedAt time.Time
 	// oldReplies is the most that the killed node can have answered.
 	oldReplies int
-}
-
-func (d *demo) start(ctx context.Context) error {
-	if err := d.node.Start(); err != nil {
-		return err
-	}
-	status, err := (appliance.Remote{Admin: d.node.Admin}).Status(ctx)
-	if err == nil {
-		d.watcher.Started(status)
-	}
-	return err
+	// rejoining gets one result. Until then another goroutine has the cluster.
+	rejoining chan error
 }
 
 func (d *demo) trade(ctx context.Context, source orders.Source, count int) (err error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	window := min(load.DefaultWindow, count/MinOrders) // So that even a short flow outlasts the kill.
+	requests, feeds := d.cluster.Addrs()
 	d.result.Result, err = load.Run(ctx, source, load.Options{
-		Session: client.Options{Addrs: []netip.AddrPort{d.node.Listen}, Window: window},
-		Trades:  io.Discard, // Read all the same, to show that the feed has no gap.
+		Session: client.Options{Addrs: requests, Window: window}, Feeds: feeds,
+		Trades: io.Discard, // Read all the same, to show that the feed has no gap.
 		Progress: func(acknowledged int) {
-			if err := d.disturb(acknowledged, window); err != nil {
+			if err := d.disturb(ctx, acknowledged, window); err != nil {
 				fail(err)
 			}
 			d.watcher.Progress(acknowledged)
 		},
 	})
-	return err
+	if err != nil {
+		fail(err)
+	}
+	if d.rejoining != nil {
+		if err := d.rejoined(); err != nil {
+			fail(err)
+		}
+	}
+	return context.Cause(ctx)
 }
 
-// disturb kills and restarts the node halfway, and times the outage.
-func (d *demo) disturb(acknowledged, window int) error {
+// disturb kills the primary halfway, times the outage, and brings the node back while trading goes on.
+func (d *demo) disturb(ctx context.Context, acknowledged, window int) error {
 	switch {
 	case d.killedAt.IsZero() && acknowledged >= d.killAt:
 		d.killedAt, d.oldReplies = time.Now(), acknowledged+window-1
-		d.node.Kill()
-		d.watcher.Killed(acknowledged)
-		return d.node.Start()
-	case !d.killedAt.IsZero() && d.result.FailoverMs == 0 && acknowledged > d.oldReplies:
-		d.result.FailoverMs = float64(time.Since(d.killedAt).Microseconds()/100) / 10
+		d.victim.Kill()
+		d.watcher.Killed(d.victim.Name, acknowledged)
+	case !d.killedAt.IsZero() && d.survivor == nil && acknowledged > d.oldReplies:
+		return d.tookOver(ctx, time.Since(d.killedAt))
+	case len(d.rejoining) > 0:
+		return d.rejoined()
 	}
 	return nil
+}
+
+func (d *demo) tookOver(ctx context.Context, outage time.Duration) error {
+	d.result.FailoverMs = float64(outage.Microseconds()/100) / 10
+	view, err := d.cluster.Successor(ctx, d.first)
+	if err != nil {
+		return err
+	}
+	d.survivor, d.rejoining = view.Primary, make(chan error, 1)
+	d.watcher.TookOver(d.survivor.Name, outage, view.Status.AtRisk)
+	go func() {
+		err := d.victim.Start()
+		if err == nil {
+			_, err = d.cluster.Settle(ctx)
+		}
+		d.rejoining <- err
+	}()
+	return nil
+}
+
+func (d *demo) rejoined() error {
+	err := <-d.rejoining
+	if d.rejoining = nil; err == nil {
+		d.watcher.Rejoined(d.victim.Name)
+	}
+	return err
 }

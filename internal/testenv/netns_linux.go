@@ -38,7 +38,7 @@ func MultiQueueVethPair(t testing.TB, queues int) (node, client *Namespace) {
 	return node, client
 }
 
-// End is one end of a veth.
+// End is one end of a veth. Without a Prefix it has no address.
 type End struct {
 	In           *Namespace
 	Name, Prefix string
@@ -86,10 +86,12 @@ func borrowThread(t testing.TB) (restore func()) {
 
 func (e End) bringUp() {
 	link := e.In.link(e.Name)
-	addr, err := netlink.ParseAddr(e.Prefix)
-	must(e.In.t, "parse an address", err)
-	addr.Flags = unix.IFA_F_NODAD
-	must(e.In.t, "add an address", netlink.AddrAdd(link, addr))
+	if e.Prefix != "" {
+		addr, err := netlink.ParseAddr(e.Prefix)
+		must(e.In.t, "parse an address", err)
+		addr.Flags = unix.IFA_F_NODAD
+		must(e.In.t, "add an address", netlink.AddrAdd(link, addr))
+	}
 	must(e.In.t, "bring up the veth", netlink.LinkSetUp(link))
 }
 
