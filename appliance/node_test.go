@@ -339,7 +339,7 @@ func makeKeys(t testing.TB) (node string, key *client.Key) {
 // feed and its subscriber. Every datagram is signed.
 func checkNoAllocation(t *testing.T, c appliance.Config, onNode, onClient func(func())) (n *appliance.Node) {
 	testenv.Slow(t)
-	const perRound, rounds = 100_000, 7 // The first warms the node up, and the rest cross segments.
+	const perRound, rounds, warmUp = 10_000, 70, 10 // Enough to cross segments.
 	var trader trader
 	var key *client.Key
 	c.Keys, key = makeKeys(t)
@@ -357,10 +357,14 @@ func checkNoAllocation(t *testing.T, c appliance.Config, onNode, onClient func(f
 		return nil
 	}))
 	t.Logf("allocations in each round of %d orders: %v", perRound, counts)
-	// No order causes them, but any round may meet the runtime's own few: it allocates to start a
-	// thread, and to park the goroutine that prepares segments on a processor with a cold cache.
-	const runtimeOwn = 40
-	if warm := counts[1:]; slices.Min(warm) > 0 || slices.Max(warm) > runtimeOwn || trader.trades == 0 {
+	// No order causes them, but any round may meet others: the runtime's, to start a thread, and those
+	// of the goroutines that watch the links and the key file. So some round must have none, and all
+	// together fewer than one for each window of orders.
+	warm, total := counts[warmUp:], uint64(0)
+	for _, count := range warm {
+		total += count
+	}
+	if slices.Min(warm) > 0 || total >= (rounds-warmUp)*perRound/load.DefaultWindow || trader.trades == 0 {
 		t.Errorf("orders allocate, or none of them traded (%d)", trader.trades)
 	}
 	return n
