@@ -22,7 +22,7 @@ type ruleBreak struct {
 var ruleBreaks = []ruleBreak{
 	{"1: list a node before it has caught up", "lead.go", "n.level(entry) < max(n.commit, n.marker)", "false", false},
 	{"2: any listed node is eligible", "promote.go", "listed && e.Run > n.self.Damaged && (e.Disk || e.Run > n.self.Crashed)", "listed && e.Run > 0", false},
-	{"3: promote without a flush", "promote.go", " || n.local.Durable < n.local.Held", "", false},
+	{"3: promote without a seal", "promote.go", "n.unfollow()\n\t\tn.phase = sealed", "n.phase = sealed", false},
 	{"4: join without truncating", "join.go", "p.matchEpoch == s.LastEpoch && s.Held <= p.matchEnd", "true", false},
 
 	{"1: forget what was proposed", "lead.go", "n.lowest(n.promised), ", "", true},
@@ -30,6 +30,7 @@ var ruleBreaks = []ruleBreak{
 	{"2: damage does not count", "promote.go", "e.Run > n.self.Damaged && ", "", true},
 	{"2: a crash does not count", "promote.go", " && (e.Disk || e.Run > n.self.Crashed)", "", true},
 	{"2: the last resort is not the highest", "promote.go", "cmp.Compare(p.heard.Held, own.Held)) > 0", "cmp.Compare(p.heard.Held, own.Held)) > 9", true},
+	{"3: promote without a flush", "promote.go", " || n.local.Durable < n.local.Held", "", true},
 	{"3: lead on any record that names the node", "node.go", "own != nil && r.Version == own.Version && r.Epoch == own.Epoch && n.isOwn(r) && r.Epoch > n.self.Fence", "r.Primary == n.self.ID && own != r", true},
 	{"3: refresh the entries of others", "promote.go", "p.heard.Run == e.Run && !p.heard.has(flagUnfit) {\n\t\t\tlist = append(list, e)", "!p.heard.has(flagUnfit) {\n\t\t\tlist = append(list, Entry{e.Node, p.heard.Run, e.Disk})", true},
 	{"4: join a primary below the fence", "join.go", " && p.heard.Epoch >= max(n.self.Fence, n.saving, n.record.Epoch)", "", true},
