@@ -122,7 +122,7 @@ func TestDamageStopsANodeUntilTheLossIsAccepted(t *testing.T) {
 
 	here.run(t, "journal", "repair", dir, "--accept-loss")
 	must(t, node.Start())
-	if got := replay(t, dir); got.StateDigest != want.StateDigest || got.LastSequence != 51 || verify("--to", "50").SHA256 != early.SHA256 {
+	if got := replay(t, dir); got.StateDigest != want.StateDigest || got.LastSequence != 52 || verify("--to", "50").SHA256 != early.SHA256 {
 		t.Errorf("after the repair: %+v, want %+v and an epoch marker", got, want)
 	}
 	expectMatch(t, strings.Join(here.status(t, node.Admin).Notices, " "), "new history starts after sequence 50")

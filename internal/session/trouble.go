@@ -28,7 +28,7 @@ func (t *trouble) Refusal() string { return t.refusal }
 func (t *trouble) heard(n *node) { t.trusted, n.lastErr = true, nil }
 
 var refusals = map[wire.Kind]string{
-	wire.Busy:      "it is overloaded",
+	wire.Busy:      "it is overloaded, or stopping",
 	wire.Paused:    "an operator has paused it, and can resume it",
 	wire.DiskFull:  "its disk is nearly full, and it will go on when there is room",
 	wire.NoStandby: "it has no standby, and on_standby_loss forbids it to go on alone",
