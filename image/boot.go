@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -25,8 +26,8 @@ const (
 	dataMount   = "/data"
 	efivarsDir  = "/sys/firmware/efi/efivars"
 
-	// bootPartitionVariable is where systemd-boot notes the GUID of the partition it started from.
-	bootPartitionVariable = efivarsDir + "/LoaderDevicePartUUID-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
+	// loaderVendor ends the names of the variables in which systemd-boot notes what it started.
+	loaderVendor = "-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
 
 	diskTimeout = time.Minute
 	inert       = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
@@ -42,8 +43,16 @@ type System struct {
 	KeyFile string
 	// DataDir is a folder on the data partition, empty at the first boot.
 	DataDir string
+	// BootDevice is the device file of the EFI partition, which Boot leaves unmounted.
+	BootDevice string
+	// ConfigDevice is the device file of the configuration partition, which is mounted read-only.
+	ConfigDevice string
+	// Slot is the name in EFI/Linux of the file that booted, as the boot loader left it: with its
+	// count of tries, if it has one. It is empty after a network boot.
+	Slot string
 
 	log       *slog.Logger
+	loading   sync.Mutex // Guards drivers.
 	drivers   *drivers.Loader
 	bootGUID  string
 	devices   disk.Devices
@@ -99,6 +108,7 @@ func Boot(log *slog.Logger) (*System, error) {
 			log.Warn("could not "+step.name, "error", err)
 		}
 	}
+	s.BootDevice, s.ConfigDevice = s.devices.Boot, s.devices.Config
 	s.running, s.stopTasks = context.WithCancel(context.Background())
 	log.Info("booted", "config", s.devices.Config, "data", s.devices.Data)
 	return s, nil
@@ -134,19 +144,38 @@ func insertModule(name string) error {
 	return kmodule.FileInit(file, "", 0)
 }
 
-func (s *System) probeDevices() error { return s.drivers.Probe(os.DirFS("/sys")) }
+// LoadModule loads a kernel module of the image, and those it needs, unless it is loaded already.
+func (s *System) LoadModule(name string) error {
+	if !IsInit() {
+		return errNotInit
+	}
+	s.loading.Lock()
+	defer s.loading.Unlock()
+	return s.drivers.Load(name)
+}
+
+func (s *System) probeDevices() error {
+	s.loading.Lock()
+	defer s.loading.Unlock()
+	return s.drivers.Probe(os.DirFS("/sys"))
+}
 
 func (s *System) readBootGUID() error {
 	if err := mount("efivarfs", efivarsDir, "efivarfs", inert|unix.MS_RDONLY); err != nil {
 		return err
 	}
-	variable, err := os.ReadFile(bootPartitionVariable)
-	if err != nil {
-		return err
-	}
-	// Four bytes of attributes come first, then ASCII text in UTF-16.
-	s.bootGUID = strings.ReplaceAll(string(variable[min(4, len(variable)):]), "\x00", "")
+	s.bootGUID = loaderVariable("LoaderDevicePartUUID")
+	// The loader renames a file whose tries it counts before starting it.
+	path := cmp.Or(loaderVariable("LoaderBootCountPath"), loaderVariable("LoaderEntrySelected"))
+	s.Slot = path[strings.LastIndex(path, `\`)+1:]
 	return nil
+}
+
+// loaderVariable is empty if systemd-boot did not set it.
+func loaderVariable(name string) string {
+	variable, _ := os.ReadFile(filepath.Join(efivarsDir, name+loaderVendor))
+	// Four bytes of attributes come first, then ASCII text in UTF-16.
+	return strings.ReplaceAll(string(variable[min(4, len(variable)):]), "\x00", "")
 }
 
 // findDisk waits, because controllers find their disks in the background. Those may need further

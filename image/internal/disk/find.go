@@ -16,6 +16,7 @@ var ErrNotFound = errors.New("no disk has the partitions that were booted from")
 
 // Devices are the device files of one disk's partitions.
 type Devices struct {
+	Boot   string
 	Config string
 	Data   string
 }
@@ -40,7 +41,7 @@ func Find(root, bootGUID string) (Devices, error) {
 		case err != nil:
 			notFound = fmt.Errorf("%w; cannot read %s: %w", notFound, disk.Name(), err)
 		case ok:
-			found, names = Devices{Config: named[configName], Data: named[dataName]}, append(names, disk.Name())
+			found, names = Devices{Boot: named[bootName], Config: named[configName], Data: named[dataName]}, append(names, disk.Name())
 		}
 	}
 	switch len(names) {
