@@ -106,7 +106,7 @@ func TestFindGoesByIdentity(t *testing.T) {
 	root := t.TempDir()
 	expect := func(guid, disk string) {
 		t.Helper()
-		want := Devices{Config: filepath.Join(root, "dev", disk+"p2"), Data: filepath.Join(root, "dev", disk+"p3")}
+		want := Devices{Boot: filepath.Join(root, "dev", disk+"p1"), Config: filepath.Join(root, "dev", disk+"p2"), Data: filepath.Join(root, "dev", disk+"p3")}
 		if got, err := Find(root, guid); err != nil || got != want {
 			t.Errorf("got %v, %v; want %v", got, err, want)
 		}
