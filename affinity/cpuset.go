@@ -89,6 +89,19 @@ func (s CPUSet) String() string {
 	return strings.Join(ranges, ",")
 }
 
+// Mask returns the kernel's hexadecimal form, which [ParseMask] reads.
+func (s CPUSet) Mask() string {
+	words := make([]uint32, max(s.last(), 0)/32+1)
+	for _, cpu := range s.CPUs() {
+		words[len(words)-1-cpu/32] |= 1 << (cpu % 32)
+	}
+	mask := fmt.Sprintf("%x", words[0])
+	for _, word := range words[1:] {
+		mask += fmt.Sprintf(",%08x", word)
+	}
+	return mask
+}
+
 // MarshalText returns the same form as String.
 func (s CPUSet) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 

@@ -101,11 +101,11 @@ func FuzzParseMask(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, mask string) {
-		set, err := parseMask(mask)
+		set, err := ParseMask(mask)
 		if err != nil {
 			return
 		}
-		if again, err := parseMask(hexMask(NewCPUSet(set.CPUs()...))); err != nil || again != set {
+		if again, err := ParseMask(NewCPUSet(set.CPUs()...).Mask()); err != nil || again != set {
 			t.Fatalf("%q gives %s, then %s, %v", mask, set, again, err)
 		}
 	})

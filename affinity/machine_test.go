@@ -60,18 +60,6 @@ func (f files) fs() fstest.MapFS {
 	return fsys
 }
 
-func hexMask(set CPUSet) string {
-	words := make([]uint32, set.last()/32+1)
-	for _, cpu := range set.CPUs() {
-		words[cpu/32] |= 1 << (cpu % 32)
-	}
-	var groups []string
-	for _, word := range slices.Backward(words) {
-		groups = append(groups, fmt.Sprintf("%08x", word))
-	}
-	return strings.Join(groups, ",")
-}
-
 // sysfs writes a machine out as a kernel would. An old one has masks in place of lists.
 func sysfs(t *Topology, old bool) files {
 	f := files{
@@ -89,7 +77,7 @@ func sysfs(t *Topology, old bool) files {
 	}
 	put := func(listName, maskName string, match func(CPU) bool) {
 		if old {
-			f[maskName] = hexMask(t.where(match))
+			f[maskName] = t.where(match).Mask()
 		} else {
 			f[listName] = t.where(match).String()
 		}

@@ -112,9 +112,9 @@ func parseCPU(text string, lastCPU int) (int, error) {
 	return int(n), nil
 }
 
-// parseMask parses the kernel's hexadecimal form, such as "ff,00000001": groups of 32 CPUs, the
+// ParseMask parses the kernel's hexadecimal form, such as "ff,00000001": groups of 32 CPUs, the
 // highest first.
-func parseMask(mask string) (CPUSet, error) {
+func ParseMask(mask string) (CPUSet, error) {
 	var b bitmap
 	groups := strings.Split(mask, ",")
 	for _, group := range slices.Backward(groups) {

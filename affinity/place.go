@@ -20,8 +20,10 @@ func (p *planner) place() {
 		return
 	}
 	nic := p.nic()
-	chosen := p.choose(seats, limit, nic.Node)
-	if len(chosen) < min(limit, len(seats)) {
+	chosen := p.choose(p.shaped(seats, limit, nic.Node), limit, nic.Node)
+	if len(chosen) < len(p.choose(seats, limit, nic.Node)) {
+		limitedBy = "on this processor that beats using a far core or a busy L2"
+	} else if len(chosen) < min(limit, len(seats)) {
 		limitedBy = "that beats handing off to another socket"
 	} else if len(chosen) < limit {
 		limitedBy = "there is no other core to use"

@@ -30,6 +30,10 @@ type Request struct {
 	Granted CPUSet
 	// MaxSpinners bounds the threads that spin or yield. 0 sets no bound.
 	MaxSpinners int
+	// Compact fuses stages instead of leaving one L3 and one NUMA node, unless those have a single
+	// core to offer. WholeL2 fuses them instead of taking a core whose L2 does other work, unless
+	// there is no other. Granted overrules both.
+	Compact, WholeL2 bool
 	// Threads, unless empty, replaces the planner's choice. It must hold each stage once. A thread
 	// that spins or yields must be alone on a CPU that the fields above let it use.
 	Threads []Thread

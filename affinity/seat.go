@@ -26,6 +26,26 @@ func (p *planner) seats(pool CPUSet) []seat {
 	return seats
 }
 
+// shaped drops the seats that the request's Compact and WholeL2 rule out.
+func (p *planner) shaped(seats []seat, n, nicNode int) []seat {
+	if !p.request.Granted.empty() {
+		return seats
+	}
+	if quiet := slices.DeleteFunc(slices.Clone(seats), func(s seat) bool { return s.noisyL2 }); p.request.WholeL2 && len(quiet) > 0 {
+		seats = quiet
+	}
+	if !p.request.Compact {
+		return seats
+	}
+	home := slices.MinFunc(groupBy(seats, seat.domain), func(a, b []seat) int {
+		return slices.Compare(cost(cheapest(a, n, nicNode, false), nicNode), cost(cheapest(b, n, nicNode, false), nicNode))
+	})
+	if len(home) == 1 {
+		return seats
+	}
+	return home
+}
+
 // choose returns up to n seats, the best first. It chooses again among what its choice reserves
 // until that settles, so that a machine which isolates just those CPUs arrives at the same seats.
 func (p *planner) choose(seats []seat, n, nicNode int) []seat {

@@ -48,7 +48,7 @@ func (r *tree) listOrMask(listName, maskName string) (CPUSet, bool) {
 	if set, ok := r.list(listName); ok {
 		return set, true
 	}
-	return r.set(maskName, parseMask)
+	return r.set(maskName, ParseMask)
 }
 
 func (r *tree) set(name string, parse func(string) (CPUSet, error)) (CPUSet, bool) {
