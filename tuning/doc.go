@@ -4,7 +4,7 @@
 //	                                                                    ├─ Apply, or ApplyLasting and Undo
 //	                                                                    └─ Check
 //
-// A sysroot is a folder that stands in for the machine, such as one that Capture wrote. "" and
+// A sysroot is a folder that stands in for the machine, such as one that [Capture] wrote. "" and
 // "/" mean this machine, which a test binary refuses to change unless it is PID 1.
 //
 // docs/tuning.md lists the knobs and the profiles.

@@ -110,8 +110,7 @@ func (p *Profile) extend(d Definition) error {
 		switch {
 		case i < 0 && k.targets() > 0:
 			p.Knobs = append(p.Knobs, k)
-		case i < 0:
-			return fmt.Errorf("it inherits no knob %s: see `spindle tune profiles`, or give a new knob one of boot, file and nic", k.Name)
+		case i < 0: // Another processor's knob, in a configuration that serves a mixed fleet.
 		case p.Knobs[i].Boot == "isolcpus":
 			return fmt.Errorf("knob %s: stages spin only on isolated CPUs: set cpus or threads instead, or turn tuning off", k.Name)
 		case k.Drop:

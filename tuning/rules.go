@@ -100,15 +100,30 @@ func (c Config) Check() error {
 	if err := checkKnobs(c.Knobs); err != nil {
 		return err
 	}
-	var offered []string
-	for _, d := range append(known, Definition{Knobs: c.Knobs}) {
+	return checkNames(append(known, Definition{Knobs: c.Knobs}), c.OptIn)
+}
+
+// checkNames refuses a change to, or an opt-in for, a knob that no profile has.
+func checkNames(known []Definition, optIn []string) error {
+	var defined, offered []string
+	for _, d := range known {
 		for _, k := range d.Knobs {
+			if k.targets() > 0 {
+				defined = append(defined, k.Name)
+			}
 			if k.OptIn && !slices.Contains(offered, k.Name) {
 				offered = append(offered, k.Name)
 			}
 		}
 	}
-	for _, name := range c.OptIn {
+	for _, d := range known {
+		for _, k := range d.Knobs {
+			if !slices.Contains(defined, k.Name) {
+				return fmt.Errorf("there is no knob %s to change: see `spindle tune profiles`, or give a new knob one of boot, file and nic", k.Name)
+			}
+		}
+	}
+	for _, name := range optIn {
 		if !slices.Contains(offered, name) {
 			return fmt.Errorf("there is no opt-in %.80q: choose among %s", name, strings.Join(offered, ", "))
 		}

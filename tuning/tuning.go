@@ -38,7 +38,9 @@ func (p *Profile) Plan(r affinity.Request, nics ...string) (*Tuning, error) {
 		return nil, err
 	}
 	if slices.ContainsFunc(p.Knobs, func(k Knob) bool { return k.Boot == "nosmt" }) {
-		r.Granted = r.Granted.Difference(switchOffSiblings(topology, r.Granted))
+		if err := switchOffSiblings(topology, r); err != nil {
+			return nil, err
+		}
 	}
 	t := &Tuning{Profile: p, Topology: topology, nics: slices.Clone(nics), node: -1}
 	for _, name := range slices.Backward(nics) {
@@ -63,9 +65,8 @@ func (p *Profile) Plan(r affinity.Request, nics ...string) (*Tuning, error) {
 	return t, nil
 }
 
-// switchOffSiblings does to a topology what nosmt will. It returns the CPUs to take out of granted:
-// those that are then offline, unless that is all of them, which is for the planner to refuse.
-func switchOffSiblings(t *affinity.Topology, granted affinity.CPUSet) affinity.CPUSet {
+// switchOffSiblings does to a topology what nosmt will.
+func switchOffSiblings(t *affinity.Topology, r affinity.Request) error {
 	before := t.Online()
 	t.CPUs = slices.DeleteFunc(t.CPUs, func(c affinity.CPU) bool { return c.ID != c.Core })
 	online := t.Online()
@@ -73,10 +74,10 @@ func switchOffSiblings(t *affinity.Topology, granted affinity.CPUSet) affinity.C
 	for _, set := range []*affinity.CPUSet{&t.Allowed, &t.Inherited, &t.Isolated, &t.Tickless} {
 		*set = set.Intersection(online)
 	}
-	if granted.Difference(t.Offline).Len() == 0 {
-		return affinity.CPUSet{}
+	if r.Granted.Intersection(t.Offline).Len() > 0 || slices.ContainsFunc(r.Threads, func(th affinity.Thread) bool { return t.Offline.Contains(th.CPU) }) {
+		return fmt.Errorf("with nosmt only CPUs %s are online: name no others in cpus and threads", online)
 	}
-	return t.Offline
+	return nil
 }
 
 func nodeOf(t *affinity.Topology, name string) (int, error) {
