@@ -23,11 +23,13 @@ type FullLoadResult struct {
 	StandbyDrops int `json:"standby_drops"`
 }
 
-// FullLoad trades as fast as it can on the cluster of [Failover], and causes no fault.
-func FullLoad(ctx context.Context, program string, length time.Duration) (r FullLoadResult, err error) {
-	if length < MinTime || length > MaxTime {
-		return r, fmt.Errorf("a load of %v: use from %v to %v", length, MinTime, MaxTime)
+// FullLoad trades as fast as it can on the cluster of [Failover], for the time of one trial, and
+// causes no fault.
+func FullLoad(ctx context.Context, program string, s Schedule) (r FullLoadResult, err error) {
+	if err := s.check(); err != nil {
+		return r, err
 	}
+	s.announce(fmt.Sprint("full load for ", s.Time), 0)
 	err = withCluster(ctx, program, "", func(c *child.Cluster, before child.View) (err error) {
 		requests, _ := c.Addrs()
 		probe, err := client.Dial(ctx, client.Options{Addrs: requests, Client: 2})
@@ -40,7 +42,7 @@ func FullLoad(ctx context.Context, program string, length time.Duration) (r Full
 		var probeErr error
 		loaded, stop := context.WithCancel(ctx)
 		probing.Go(func() { r.StandbyDrops, probeErr = countDrops(loaded, probe) })
-		r.Result, gap, err = tradeFor(ctx, client.Options{Addrs: requests, Window: load.DefaultWindow}, length)
+		r.Result, gap, err = tradeFor(ctx, client.Options{Addrs: requests, Window: load.DefaultWindow}, s.Time)
 		stop()
 		if probing.Wait(); cmp.Or(err, probeErr) != nil {
 			return cmp.Or(err, probeErr)

@@ -40,8 +40,7 @@ func (c *benchFailoverCommand) Run(env *environment) error {
 		}
 		return report(c.jsonFlag, result, describeFailover)
 	}
-	fmt.Fprintf(os.Stderr, "Trading at full load for %v.\n", *c.Load)
-	result, err := benchmarks.FullLoad(ctx, program, *c.Load)
+	result, err := benchmarks.FullLoad(ctx, program, scheduleFlags{1, *c.Load}.schedule())
 	if err != nil {
 		return err
 	}
@@ -54,8 +53,8 @@ func (c *benchFailoverCommand) Run(env *environment) error {
 func describeFailover(w io.Writer, r *benchmarks.FailoverReport) {
 	fmt.Fprint(w, "\nThe longest gap between a client's replies\n  FAULT\tRUNS\tMINIMUM\tMEDIAN\tMAXIMUM\tTARGET\n")
 	for _, g := range r.Gaps {
-		fmt.Fprintf(w, "  %s\t%d\t%.1f ms\t%.1f ms\t%.1f ms\t%s %.0f ms\n",
-			g.Fault, g.Runs, g.MinMs, g.MedianMs, g.MaxMs, choose(g.MaxMs < g.TargetMs, "met: under", "missed: over"), g.TargetMs)
+		fmt.Fprintf(w, "  %s\t%d\t%.1f ms\t%.1f ms\t%.1f ms\tunder %.0f ms: %s\n",
+			g.Fault, g.Runs, g.MinMs, g.MedianMs, g.MaxMs, g.TargetMs, choose(g.MaxMs < g.TargetMs, "met", "missed"))
 	}
 	fmt.Fprint(w, "\nBeside a lone node\n  DURABILITY\tPER SECOND\tRATIO\tP50, ONE IN FLIGHT\tRATIO\n")
 	for _, d := range r.Durabilities {

@@ -3,6 +3,7 @@ package child
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net/netip"
@@ -13,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Node is a `run` command. It dies with its parent. Its methods are for one goroutine.
@@ -109,10 +112,13 @@ func (n *Node) signal(s os.Signal) {
 	}
 }
 
-// Freeze sends SIGSTOP. The node's sockets stay open, so only its silence tells.
+// Freeze sends SIGSTOP, and returns once every thread has stopped. The node's sockets stay open, so
+// only its silence tells.
 func (n *Node) Freeze() {
-	_ = n.cmd.Process.Signal(syscall.SIGSTOP) // It may have ended.
-	n.frozen = true
+	n.frozen = n.cmd.Process.Signal(syscall.SIGSTOP) == nil // It may have ended.
+	for again := n.frozen; again; {
+		again = errors.Is(unix.Waitid(unix.P_PID, n.Pid(), new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR)
+	}
 }
 
 // Thaw ends a Freeze.
