@@ -290,10 +290,8 @@ func (o *ordeal) storm() {
 }
 
 func (o *ordeal) check(history []call) {
-	v := o.settle()
-	must(o.t, o.Stop(v.Primary))
 	open := len(history) - int(o.answered.Load())
-	o.t.Logf("%d calls, %d of them open to the end, through %d epochs", len(history), open, v.Epoch)
+	o.t.Logf("%d calls, %d of them open to the end", len(history), open)
 	if result := linearizable(history); result != porcupine.Ok {
 		o.t.Fatalf("the history is not linearizable: %s", result)
 	}
@@ -303,6 +301,8 @@ func (o *ordeal) check(history []call) {
 	if result := linearizable(forget(history)); result != porcupine.Illegal {
 		o.t.Errorf("with one call lost, the history is %s", result)
 	}
+	v := o.settle()
+	must(o.t, o.Stop(v.Primary))
 	digests := func(m *child.Member) appliance.Digests {
 		output, err := exec.Command(m.Program, "journal", "replay", m.Data, "--json").Output()
 		must(o.t, err)
