@@ -86,6 +86,9 @@ type accessList struct {
 	Signed []byte `json:"signed"`
 }
 
+// arguments has nothing of the list, which holds secrets.
+func (accessList) arguments() string { return "" }
+
 func (n *Node) takeAccessList(_ context.Context, list accessList) (KeySummary, error) {
 	if n.keys == nil {
 		return KeySummary{}, errors.New("it has no keys: start it with --keys")

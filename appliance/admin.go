@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,11 +32,17 @@ const (
 
 // What travels as JSON on the admin port.
 type (
-	adminQuestion interface{ accessList | order }
-	adminResult   interface {
-		Status | Snapshot | KeySummary | Switched
+	adminQuestion interface {
+		nothing | accessList | order
+		arguments() string
 	}
+	adminResult interface {
+		Status | Snapshot | KeySummary | Switched | nodeLog
+	}
+	nothing struct{}
 )
+
+func (nothing) arguments() string { return "" }
 
 // adminServer answers HTTP on the housekeeping CPUs.
 type adminServer struct {
@@ -66,25 +73,34 @@ func (a *adminServer) addr() netip.AddrPort {
 func (n *Node) adminRoutes() http.Handler {
 	routes := http.NewServeMux()
 	routes.Handle("GET /status", answer(func(context.Context) (Status, error) { return n.Status(), nil }))
-	routes.Handle("POST /snapshot", answer(n.Snapshot))
-	routes.Handle("POST /pause", answer(func(ctx context.Context) (Status, error) {
+	routes.Handle("GET /log", answer(n.ownLog))
+	routes.HandleFunc("GET /watch", n.serveWatch)
+	routes.Handle("POST /snapshot", logged(n, "snapshot", func(ctx context.Context, _ nothing) (Snapshot, error) { return n.Snapshot(ctx) }))
+	routes.Handle("POST /pause", logged(n, "pause", func(ctx context.Context, _ nothing) (Status, error) {
 		err := n.Pause(ctx)
 		return n.Status(), err
 	}))
-	routes.Handle("POST /resume", answer(func(context.Context) (Status, error) {
+	routes.Handle("POST /resume", logged(n, "resume", func(context.Context, nothing) (Status, error) {
 		n.Resume()
 		return n.Status(), nil
 	}))
-	routes.Handle("POST /keys", answerTo(n.takeAccessList))
-	routes.Handle("POST /cluster/init", answerTo(obeying(n, n.found)))
-	routes.Handle("POST /cluster/add", answerTo(obeying(n, n.edit)))
-	routes.Handle("POST /cluster/switchover", answerTo(obeying(n, n.switchover)))
+	routes.Handle("POST /keys", logged(n, "keys push", n.takeAccessList))
+	routes.Handle("POST /cluster/init", logged(n, "cluster init", obeying(n, n.found)))
+	routes.Handle("POST /cluster/add", logged(n, "cluster add", obeying(n, n.add)))
+	routes.Handle("POST /cluster/remove", logged(n, "cluster remove", obeying(n, n.remove)))
+	routes.Handle("POST /cluster/replace", logged(n, "cluster replace", obeying(n, n.replace)))
+	routes.Handle("POST /cluster/switchover", logged(n, "cluster switchover", obeying(n, n.switchover)))
+	routes.Handle("POST /cluster/promote", logged(n, "cluster promote", obeying(n, n.promote)))
+	routes.Handle("POST /cluster/force", logged(n, "cluster promote --force", obeying(n, n.force)))
+	routes.Handle("POST /cluster/activate", logged(n, "cluster activate", n.activate))
 	routes.Handle("/backup/", archive.NewHandler(n.source(), n.keeper.BackedUp))
 	return routes
 }
 
 // onlyLooks is true of the requests that a reader may make.
-func onlyLooks(r *http.Request) bool { return r.Method == http.MethodGet && r.URL.Path == "/status" }
+func onlyLooks(r *http.Request) bool {
+	return r.Method == http.MethodGet && (r.URL.Path == "/status" || r.URL.Path == "/log" || r.URL.Path == "/watch")
+}
 
 // guarded demands a key if the node has keys, and logs what each operator asks for.
 func (n *Node) guarded(routes http.Handler) http.Handler {
@@ -100,12 +116,12 @@ func (n *Node) guarded(routes http.Handler) http.Handler {
 	}), onlyLooks)
 }
 
-// answerTo is answer for a request with a body.
+// answerTo is answer for a request that may have a body.
 func answerTo[Question adminQuestion, Result adminResult](do func(context.Context, Question) (Result, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(adminBodyTimeout)) // It fails only if the caller has gone.
 		var question Question
-		if json.NewDecoder(http.MaxBytesReader(w, r.Body, adminBodyBytes)).Decode(&question) != nil {
+		if _, bare := any(question).(nothing); !bare && json.NewDecoder(http.MaxBytesReader(w, r.Body, adminBodyBytes)).Decode(&question) != nil {
 			http.Error(w, fmt.Sprintf("send JSON of at most %d bytes", adminBodyBytes), http.StatusBadRequest)
 			return
 		}
@@ -120,7 +136,10 @@ func answer[Result adminResult](do func(context.Context) (Result, error)) http.H
 		_ = control.SetReadDeadline(time.Time{}) // These fail only if the caller has gone, as does the answer.
 		result, err := do(r.Context())
 		_ = control.SetWriteDeadline(time.Now().Add(adminTimeout))
-		if err != nil {
+		if danger, ok := errors.AsType[*DangerError](err); ok {
+			http.Error(w, strings.Join(danger.Dangers, "\n"), http.StatusPreconditionRequired)
+			return
+		} else if err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}

@@ -56,6 +56,11 @@ func ParseImageConfig(text []byte) (Config, error) {
 		c.PacketPath = XDP
 	}
 	c = c.withDefaults(netip.IPv4Unspecified())
+	if c.Cluster != nil { // On a copy, with an address in place of the one that the machine will have.
+		if err := c.withDefaults(loopback).on(loopback).Cluster.check(); err != nil {
+			return c, err
+		}
+	}
 	return c, c.checkExposure()
 }
 

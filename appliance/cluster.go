@@ -64,6 +64,8 @@ func (c *Cluster) check() error {
 	return nil
 }
 
+func (c Config) isWitness() bool { return c.Cluster != nil && c.Cluster.Role == ha.Witness }
+
 func (c *Cluster) settings() ha.Settings {
 	return ha.Settings{
 		Durability: c.Durability, OnStandbyLoss: c.OnStandbyLoss, Failover: c.Failover, Failback: c.Failback,

@@ -92,12 +92,14 @@ func roleIn(v *pipeline.View) Role {
 		return Primary
 	case m == nil || v.Obstacle == ha.Removed:
 		return Removed
-	case m.Role == ha.Witness:
-		return Witness
-	case m.Role == ha.Follower:
-		return Follower
+	default:
+		return roleOf(m.Role)
 	}
-	return Standby
+}
+
+// roleOf is for a member that is well, and not the primary.
+func roleOf(configured ha.Role) Role {
+	return [...]Role{ha.Replica: Standby, ha.Witness: Witness, ha.Follower: Follower}[configured]
 }
 
 func atRisk(v *pipeline.View) bool { return len(v.Record.InSync) == 1 }

@@ -138,5 +138,8 @@ func (c Config) withDefaults(host netip.Addr) Config {
 			c.Cluster.Listen = netip.AddrPortFrom(c.Listen.Addr(), DefaultClusterPort)
 		}
 	}
+	if c.isWitness() { // It never gets an input.
+		c.SegmentMiB, c.FeedEvents = cmp.Or(c.SegmentMiB, 1), cmp.Or(c.FeedEvents, 1<<10)
+	}
 	return c
 }

@@ -54,6 +54,8 @@ type Entries struct {
 	Range
 	newService func() service.Service
 	events     bool
+	commit commitPoint
+	cut bool // To is the commit point, and not the caller's.
 	decoder
 }
 
@@ -75,7 +77,7 @@ func Inputs(r Range, newService func() service.Service) (*Entries, error) {
 }
 
 // Events returns a reader of the events that a range of inputs caused. It makes them again by
-// replay, from the nearest snapshot.
+// replay, from the nearest snapshot. On a member's directory an open range ends at the commit point.
 func Events(r Range, newService func() service.Service) (*Entries, error) {
 	return newEntries(&Entries{Range: r, newService: newService, events: true}, (*machine.Machine).EventLayouts)
 }
@@ -84,11 +86,21 @@ func newEntries(e *Entries, layouts func(*machine.Machine) map[uint16]*layout.La
 	if err := e.learn(e.newService(), layouts); err != nil {
 		return nil, err
 	}
-	if _, err := journal.First(e.Dir); err != nil {
+	_, err := journal.First(e.Dir)
+	if err == nil {
+		e.commit, err = findCommitPoint(e.Dir, e.To)
+	}
+	if err != nil {
 		return nil, err
+	}
+	if e.cut = e.events && e.To == 0 && e.commit.hasTail() && e.From <= e.commit.known; e.cut {
+		e.To = e.commit.known
 	}
 	return e, nil
 }
+
+// Notice says, after Each, which inputs are not known to be committed. It is empty if that concerns none.
+func (e *Entries) Notice() string { return e.commit.notice(e.entry.Sequence, e.cut) }
 
 func (d *decoder) learn(s service.Service, layouts func(*machine.Machine) map[uint16]*layout.Layout) error {
 	m, err := machine.New(s)
@@ -126,6 +138,9 @@ func (e *Entries) Each(ctx context.Context, visit func(*Entry) error) error {
 	}
 	if err := each(ctx, visit); err != nil {
 		return err
+	}
+	if e.cut {
+		return nil
 	}
 	return e.reached(e.entry.Sequence)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -34,6 +35,8 @@ type Node struct {
 	pipeline   *pipeline.Pipeline
 	keeper     *keeper.Keeper
 	member     *member // Nil on a lone node.
+	changes    *changes
+	logbook    logbook
 
 	soundFrom atomic.Uint64 // For archive.Source.
 
@@ -45,12 +48,13 @@ type Node struct {
 // Start recovers a service from its snapshots and journal, and serves it. ctx bounds the
 // recovery alone. If any stage is pinned, the process's other threads leave its CPU for good.
 func Start(ctx context.Context, c Config, newService func() service.Service) (*Node, error) {
-	n := &Node{config: c.withDefaults(loopback), newService: newService}
+	n := &Node{config: c.withDefaults(loopback), newService: newService, changes: newChanges()}
+	n.logbook.dir = filepath.Join(n.config.Data, logDir)
 	n.alive, n.fail = context.WithCancelCause(context.Background())
 	steps := []func() error{
 		n.config.checkExposure, n.loadKeys, n.openPath, n.openAdmin, n.openMember, n.planThreads,
 		func() error { return n.recover(ctx) },
-		n.attachKeys, n.makeKeeper, n.startStages, n.followKeys, n.startKeeper,
+		n.attachKeys, n.makeKeeper, n.startStages, n.followKeys, n.startKeeper, n.followChanges,
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {

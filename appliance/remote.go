@@ -9,11 +9,15 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
+	"strings"
 
 	"github.com/spindle/spindle/internal/keys"
 )
 
-const maxAnswerBytes = 1 << 20
+const (
+	maxAnswerBytes  = 5 * logFileBytes // There is room for a node's whole log.
+	maxRefusalBytes = 8 << 10
+)
 
 // Remote is a node, reached through its admin port.
 type Remote struct {
@@ -65,21 +69,42 @@ func post[Result adminResult, Question adminQuestion](ctx context.Context, r Rem
 }
 
 func ask[Result adminResult](ctx context.Context, r Remote, method, path string, question []byte) (result Result, err error) {
-	admin := r.Admin
-	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: r.TLS, TLSHandshakeTimeout: adminBodyTimeout} // No proxy.
-	response, err := keys.Ask(ctx, transport, admin, method, path, question)
+	answer, err := r.open(ctx, method, path, question)
 	if err != nil {
 		return result, err
 	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
-	switch {
-	case err != nil:
-		return result, fmt.Errorf("the answer of %v: %w", admin, err)
-	case response.StatusCode == http.StatusInternalServerError:
-		return result, fmt.Errorf("the node at %v: %.2000s", admin, bytes.TrimSpace(body))
-	case response.StatusCode != http.StatusOK || json.Unmarshal(body, &result) != nil:
-		return result, fmt.Errorf("%v answers %q, which is not a node's answer: give the admin port with --admin", admin, response.Status)
+	defer answer.Close()
+	body, err := io.ReadAll(io.LimitReader(answer, maxAnswerBytes))
+	if err != nil {
+		return result, fmt.Errorf("the answer of %v: %w", r.Admin, err)
+	}
+	if json.Unmarshal(body, &result) != nil {
+		return result, r.notANode("200 OK")
 	}
 	return result, nil
+}
+
+// open returns the body of an answer that is not a refusal.
+func (r Remote) open(ctx context.Context, method, path string, question []byte) (io.ReadCloser, error) {
+	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: r.TLS, TLSHandshakeTimeout: adminBodyTimeout} // No proxy.
+	response, err := keys.Ask(ctx, transport, r.Admin, method, path, question)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxRefusalBytes)) // Any part of it will do.
+	switch text = bytes.TrimSpace(text); response.StatusCode {
+	case http.StatusPreconditionRequired:
+		return nil, &DangerError{strings.Split(string(text), "\n")}
+	case http.StatusInternalServerError:
+		return nil, fmt.Errorf("the node at %v: %.2000s", r.Admin, text)
+	}
+	return nil, r.notANode(response.Status)
+}
+
+func (r Remote) notANode(answer string) error {
+	return fmt.Errorf("%v answers %q, which is not a node's answer: give the admin port with --admin", r.Admin, answer)
 }

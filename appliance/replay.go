@@ -28,12 +28,23 @@ type Digests struct {
 	// input OutputAfter, which is 0 unless a snapshot had to bridge damage to the journal.
 	OutputDigest string `json:"output_digest"`
 	OutputAfter  uint64 `json:"output_after"`
+	// Notice says which inputs of a member's journal are not known to be committed, if any.
+	Notice string `json:"notice,omitempty"`
 }
 
 // Replay applies as much as it can of a data directory or an archive, live or not, to a new
 // instance of a service: from the first input, or else from the oldest snapshot, up to a sequence
-// or with 0 to the end. It changes nothing on disk.
+// or with 0 to the end. For a member that has stopped cleanly, that is its commit point. It changes
+// nothing on disk.
 func Replay(ctx context.Context, dir string, newService func() service.Service, to uint64) (Digests, error) {
+	commit, err := findCommitPoint(dir, to)
+	if err != nil {
+		return Digests{}, err
+	}
+	cut := to == 0 && commit.exact && commit.hasTail()
+	if cut {
+		to = commit.known
+	}
 	base, first, err := findBase(dir, newService, to, replay.Oldest)
 	if err == nil {
 		err = catchUp(ctx, dir, base, first, to, base.Apply)
@@ -51,7 +62,7 @@ func Replay(ctx context.Context, dir string, newService func() service.Service, 
 	}
 	return Digests{
 		Snapshot: base.Sequence(), LastSequence: last, Requests: base.Requests, Events: base.NextEvent() - 1, OutputAfter: base.OutputAfter,
-		StateDigest: hex.EncodeToString(state.Sum(nil)), OutputDigest: hex.EncodeToString(base.OutputDigest()),
+		StateDigest: hex.EncodeToString(state.Sum(nil)), OutputDigest: hex.EncodeToString(base.OutputDigest()), Notice: commit.notice(last, cut),
 	}, nil
 }
 

@@ -14,7 +14,10 @@ import (
 // Status is what a node is doing, and what it really obtained from its machine.
 type Status struct {
 	Service string `json:"service"`
-	Role    Role   `json:"role"`
+	// ServiceVersion is that of its behaviour now, and NewestVersion the newest that this binary has.
+	ServiceVersion uint32 `json:"service_version"`
+	NewestVersion  uint32 `json:"newest_version"`
+	Role           Role   `json:"role"`
 	// AtRisk means that acknowledged inputs have only one copy.
 	AtRisk bool `json:"at_risk"`
 	// Intake is "open", "paused" or "disk full".
@@ -72,6 +75,8 @@ func (n *Node) Status() Status {
 		PacketPath: path.Kind, NICs: path.NICs, KernelDropped: path.KernelDropped,
 		Missing: n.missing(path.NICs), Notices: append([]string{}, n.state.Notices...),
 	}
+	s.ServiceVersion, s.NewestVersion = n.pipeline.Versions()
+	s.Alarms = append(s.Alarms, n.logbook.alarms()...)
 	if n.member != nil {
 		v := n.view()
 		s.Role, s.AtRisk, s.Cluster = roleIn(v), atRisk(v), n.clusterStatus(v)
@@ -108,6 +113,9 @@ func (n *Node) missing(nics []netpath.NIC) []string {
 	if n.config.PacketPath == (PacketPath{}) {
 		missing = append(missing, `XDP is off, so datagrams go through the kernel's UDP stack. To get it, listen on a NIC's address, `+
 			`put packet_path = "xdp" in the configuration, and grant CAP_BPF, CAP_NET_ADMIN and CAP_NET_RAW.`)
+	}
+	if m := n.member; m != nil && n.admin.addr().Addr().IsLoopback() && !m.mesh.Addr().Addr().IsLoopback() {
+		missing = append(missing, "The admin port is on loopback, so a cluster command from another machine cannot reach this node. Set admin in the configuration.")
 	}
 	missing = append(append(missing, directIO), n.threads.plan.Warnings...)
 	burns := slices.ContainsFunc(n.threads.all, func(t *thread) bool { return t.Wait.Burns() })

@@ -25,6 +25,9 @@ func PlanRequest(c Config) affinity.Request {
 	if c.Cluster != nil {
 		r.Stages, r.Priority = slices.Clone(pipeline.ClusterStages), slices.Insert(r.Priority, 2, pipeline.Replicate)
 	}
+	if c.isWitness() && len(c.Threads) == 0 && c.CPUs.Len() == 0 {
+		r.Threads = []affinity.Thread{{Stages: r.Stages, CPU: affinity.Unpinned, Wait: busyspin.Block}}
+	}
 	for _, t := range c.Threads {
 		thread := affinity.Thread{Stages: t.Stages, CPU: affinity.Unpinned, Wait: t.Wait}
 		if t.CPU != nil {

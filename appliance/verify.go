@@ -63,10 +63,14 @@ func Verify(ctx context.Context, r Range) (Verified, error) {
 	}
 	_ = records.Flush()
 	v.SHA256 = hex.EncodeToString(sum.Sum(nil))
+	commit, err := findCommitPoint(r.Dir, r.To)
+	if notice := commit.notice(v.LastSequence, false); err == nil && notice != "" {
+		v.Notices = append(v.Notices, notice)
+	}
 	if end.Torn {
 		v.Notices = append(v.Notices, fmt.Sprintf("%s ends in an unfinished batch at offset %d, which a start would cut.", end.File, end.Offset))
 	}
-	return v, nil
+	return v, err
 }
 
 // checkSnapshots returns the time in each whole snapshot, by sequence.

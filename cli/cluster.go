@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/spindle/spindle/appliance"
@@ -13,6 +14,14 @@ import (
 type clusterCommands struct {
 	Init       clusterInitCommand `cmd:"" help:"Make a cluster of running nodes."`
 	Switchover switchoverCommand  `cmd:"" help:"Have the primary hand over to a standby."`
+	Promote    promoteCommand     `cmd:"" help:"Make one node the primary, when there is none."`
+	Add        addCommand         `cmd:"" help:"Add a blank node, and wait until it has caught up."`
+	Remove     removeCommand      `cmd:"" help:"Take a member out of the cluster."`
+	Replace    replaceCommand     `cmd:"" help:"Put a blank node in the place of a member."`
+	Check      checkCommand       `cmd:"" help:"Say what stopping a node would do, and in which order to upgrade."`
+	Activate   activateCommand    `cmd:"" help:"Switch the service to a later version of its behaviour."`
+	Log        clusterLogCommand  `cmd:"" help:"Show who ran which command, and each change of role."`
+	Watch      watchCommand       `cmd:"" help:"Print a node's role, and then each change of it."`
 }
 
 // waitFlag is embedded in each command that waits for a node to catch up.
@@ -27,29 +36,22 @@ func (f waitFlag) Validate() error {
 	return nil
 }
 
-// await runs a change, tells at most once a second what it waits for, and reports the cluster after it.
-func (f waitFlag) await(env *environment, format jsonFlag, change func(context.Context, appliance.Progress) (appliance.Status, error)) error {
+// await runs a change, and tells at most once a second what it waits for.
+func (f waitFlag) await(env *environment, change func(context.Context, appliance.Progress) (appliance.Status, error)) (appliance.Status, error) {
 	ctx, cancel := context.WithTimeoutCause(env.ctx, f.Timeout, fmt.Errorf("--timeout is %v", f.Timeout))
 	defer cancel()
-	latest := make(chan string, 1)
+	var latest atomic.Pointer[string]
 	go func() {
-		for second := time.Tick(time.Second); ctx.Err() == nil; {
-			if <-second; len(latest) > 0 {
-				fmt.Fprintf(os.Stderr, "Waiting for %s.\n", <-latest)
+		for second := time.Tick(time.Second); ; {
+			if <-second; ctx.Err() != nil {
+				return
+			}
+			if waitingFor := latest.Swap(nil); waitingFor != nil {
+				fmt.Fprintf(os.Stderr, "Waiting for %s.\n", *waitingFor)
 			}
 		}
 	}()
-	status, err := change(ctx, func(waitingFor string) {
-		select {
-		case <-latest:
-		default:
-		}
-		latest <- waitingFor
-	})
-	if err != nil {
-		return err
-	}
-	return report(format, status, describeChange)
+	return change(ctx, func(waitingFor string) { latest.Store(&waitingFor) })
 }
 
 func describeChange(w io.Writer, s appliance.Status) {
@@ -74,9 +76,13 @@ func (c *clusterInitCommand) Run(env *environment) error {
 	for _, admin := range c.Nodes {
 		nodes = append(nodes, c.remote(admin))
 	}
-	return c.await(env, c.jsonFlag, func(ctx context.Context, progress appliance.Progress) (appliance.Status, error) {
+	status, err := c.await(env, func(ctx context.Context, progress appliance.Progress) (appliance.Status, error) {
 		return appliance.InitCluster(ctx, nodes, progress)
 	})
+	if err != nil {
+		return err
+	}
+	return report(c.jsonFlag, status, describeChange)
 }
 
 type switchoverCommand struct {

@@ -36,7 +36,10 @@ func (f *entryFlags) print(env *environment, format func(w *bufio.Writer, names 
 	}
 	out := bufio.NewWriterSize(os.Stdout, 1<<16)
 	err = entries.Each(env.ctx, format(out, entries.Names(), f.Events))
-	return cmp.Or(err, out.Flush())
+	if err = cmp.Or(err, out.Flush()); entries.Notice() != "" {
+		fmt.Fprintln(os.Stderr, entries.Notice())
+	}
+	return err
 }
 
 type dumpCommand struct {

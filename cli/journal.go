@@ -74,6 +74,9 @@ func (c *replayCommand) Run(env *environment) error {
 		fmt.Fprintf(w, "last sequence\t%d%s\nrequests\t%s\nevents\t%s\nstate digest\t%s\noutput digest\t%s%s\n",
 			d.LastSequence, reached(", from the snapshot at", d.Snapshot), number(d.Requests), number(d.Events),
 			d.StateDigest, d.OutputDigest, reached(", after sequence", d.OutputAfter))
+		if d.Notice != "" {
+			list(w, "Notices:", []string{d.Notice})
+		}
 	})
 }
 

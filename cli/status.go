@@ -28,7 +28,8 @@ func (c *statusCommand) Run(env *environment) error {
 }
 
 func describeStatus(w io.Writer, s appliance.Status) {
-	fmt.Fprintf(w, "service\t%s\n", s.Service)
+	fmt.Fprintf(w, "service\t%s%s\n", s.Service,
+		choose(s.NewestVersion > 1, fmt.Sprintf(", version %d; this binary has up to %d", s.ServiceVersion, s.NewestVersion), ""))
 	fmt.Fprintf(w, "role\t%s%s\n", s.Role, choose(s.AtRisk, choose(s.Cluster == nil, ", at risk: its disk has the only copy", ", at risk: only one node is in sync"), ""))
 	if s.Cluster != nil {
 		describeCluster(w, s.Cluster)
