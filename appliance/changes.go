@@ -26,7 +26,7 @@ const (
 // Change is a node's standing from some time on.
 type Change struct {
 	Time time.Time `json:"time"`
-	// Node is its name. The rest, but for Role and AtRisk, is zero on a lone node.
+	// Node is its name. What follows AtRisk is zero on a lone node.
 	Node    string `json:"node"`
 	Role    Role   `json:"role"`
 	AtRisk  bool   `json:"at_risk"`
@@ -126,11 +126,15 @@ func (c *changes) from(ctx context.Context, count int) iter.Seq[Change] {
 // it is read another node may be the primary.
 func (n *Node) Watch(ctx context.Context) iter.Seq[Change] { return n.changes.from(ctx, -1) }
 
-func (n *Node) standing() Change {
+func (n *Node) noteStanding(ended bool) {
 	if n.member == nil {
-		return Change{Node: n.name(), Role: Primary, AtRisk: true}
+		n.changes.note(Change{Node: n.name(), Role: Primary, AtRisk: true}, ended)
+		return
 	}
 	v := n.view()
+	if takingOffice := roleIn(v) == Standby && v.Record.Primary == v.Self.ID && v.InSync() && v.LastEpoch < v.Record.Epoch; takingOffice && !ended {
+		return
+	}
 	c := Change{Node: v.Self.Name, Role: roleIn(v), AtRisk: atRisk(v), Lineage: v.Record.Lineage, Epoch: v.Record.Epoch}
 	if c.Epoch != 0 {
 		c.Elected = v.Record.Name(v.Record.Primary)
@@ -138,12 +142,12 @@ func (n *Node) standing() Change {
 	if v.Halted != nil {
 		c.Cause = v.Halted.Error()
 	}
-	return c
+	n.changes.note(c, ended)
 }
 
 // followChanges logs them on a goroutine of its own, so that a slow disk delays no subscriber.
 func (n *Node) followChanges() error {
-	n.changes.note(n.standing(), false)
+	n.noteStanding(false)
 	var running sync.WaitGroup
 	var changed chan struct{}
 	if n.member != nil {
@@ -156,7 +160,7 @@ func (n *Node) followChanges() error {
 	}
 	stop := make(chan struct{})
 	running.Go(func() {
-		for ended := false; !ended; n.changes.note(n.standing(), ended) {
+		for ended := false; !ended; n.noteStanding(ended) {
 			select {
 			case <-changed:
 			case <-stop:

@@ -170,8 +170,11 @@ func (n *Node) await(ctx context.Context, wanted func(*pipeline.View) bool) (*pi
 	return v, nil
 }
 
-// handoverTimeout is how long a primary that is stopping waits for its successor.
-const handoverTimeout = 2 * time.Second
+// How long a node that is stopping waits for its successor, and then to be dropped from the list.
+const (
+	handoverTimeout = 2 * time.Second
+	dropTimeout     = time.Second
+)
 
 // leave hands over if the node is the primary and can, and then stops cleanly.
 func (n *Node) leave(ctx context.Context) error {
@@ -180,7 +183,9 @@ func (n *Node) leave(ctx context.Context) error {
 	var target ha.ID
 	if n.pipeline.Command(patient, func(node *ha.Node) (err error) { target, err = node.Switchover(0); return err }) == nil {
 		// In a pair the vote has to follow. If the target fails, the node stops all the same.
-		_, _ = n.await(patient, func(v *pipeline.View) bool { return v.Record.Primary == target && v.Record.Settled() })
+		_, _ = n.await(patient, func(v *pipeline.View) bool {
+			return v.Record.Primary == target && v.Joined && (!v.Record.IsPair() || v.Record.Settled())
+		})
 	}
 	_ = n.pipeline.Pause(patient) // What is left in flight is resent.
 	if err := n.pipeline.Command(ctx, func(node *ha.Node) error { node.Stop(); return nil }); err != nil {
@@ -188,5 +193,15 @@ func (n *Node) leave(ctx context.Context) error {
 	}
 	v, err := n.await(ctx, func(v *pipeline.View) bool { return v.Stopped })
 	n.member.unclean, n.member.committed = err != nil, v.Commit
+	dropping, cancel := context.WithTimeout(ctx, dropTimeout)
+	defer cancel()
+	_, _ = n.await(dropping, func(v *pipeline.View) bool { return !canBeDropped(v) })
 	return err
+}
+
+// canBeDropped reports whether commits still wait for a node, and need not. Dropping it may take its own vote.
+func canBeDropped(v *pipeline.View) bool {
+	r := v.Record
+	_, listed := r.Entry(v.Self.ID)
+	return listed && (r.OnStandbyLoss == ha.Continue || len(r.InSync) > 2) && r.Primary != v.Self.ID && primaryIn(v) != "" && hearsQuorum(v, 0)
 }

@@ -54,8 +54,8 @@ type Entries struct {
 	Range
 	newService func() service.Service
 	events     bool
-	commit commitPoint
-	cut bool // To is the commit point, and not the caller's.
+	commit     commitPoint
+	cut        bool // To is the commit point, and not the caller's.
 	decoder
 }
 

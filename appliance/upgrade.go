@@ -54,19 +54,13 @@ func (c *ClusterStatus) outage(m MemberStatus) Outage {
 	if m.ID == c.ID {
 		o.Role = Primary
 	}
-	copies, balance := 0, 0
+	copies := 0
 	for _, other := range c.Members {
-		stays := other.Answers && other.ID != m.ID
-		if stays && other.InSync && !other.Unfit {
+		if other.ID != m.ID && other.Answers && other.InSync && !other.Unfit {
 			copies++
 		}
-		if other.Votes && stays {
-			balance++
-		} else if other.Votes {
-			balance--
-		}
 	}
-	o.CostsQuorum = m.Answers && m.Votes && balance <= 0 && (!c.Pair || copies == 0) // In a pair the vote follows the primary.
+	o.CostsQuorum = m.Answers && m.Votes && !c.hasQuorum(m.ID) && (!c.Pair || copies == 0) // In a pair the vote follows the primary.
 	switch policy := c.Settings.OnStandbyLoss; {
 	case !m.Answers:
 		o.Reason = "it does not answer as it is"
@@ -78,12 +72,27 @@ func (c *ClusterStatus) outage(m MemberStatus) Outage {
 		o.Pauses, o.Reason = true, "no standby is in sync to take over"
 	case copies == 1 && policy != ha.Continue:
 		o.Pauses, o.Reason = true, fmt.Sprintf("on_standby_loss = %q forbids going on with one copy: add a third replica first", policy)
+	case !c.hasQuorum(0):
+		o.Pauses, o.Reason = true, "too few voters answer to drop it from the list: start the others first"
 	case o.CostsQuorum:
-		o.Pauses, o.Reason = true, "too few voters would be left to drop it from the list: start the others first"
+		o.AtRisk, o.Reason = copies == 1, "another voter does not answer, so there would be no failover"
 	case copies == 1:
 		o.AtRisk, o.Reason = true, "one node is left in sync until it has caught up again"
 	default:
 		o.Reason = "two nodes or more stay in sync"
 	}
 	return o
+}
+
+// hasQuorum reports whether a majority of the voters would answer if one, unless 0, were stopped.
+func (c *ClusterStatus) hasQuorum(stopped ha.ID) bool {
+	balance := 0
+	for _, m := range c.Members {
+		if m.Votes && m.Answers && m.ID != stopped {
+			balance++
+		} else if m.Votes {
+			balance--
+		}
+	}
+	return balance > 0
 }

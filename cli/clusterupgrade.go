@@ -52,7 +52,8 @@ func (c *checkCommand) Run(env *environment) error {
 func describeCheck(w io.Writer, r checkReport) {
 	fmt.Fprint(w, "NODE\tROLE\tHAS VERSION\tSTOPPING IT\tWHY\n")
 	for _, o := range r.Nodes {
-		effect := cmp.Or(choose(o.Pauses, "pauses trading", ""), choose(o.AtRisk, "puts it at risk", ""), choose(o.CostsQuorum, "costs the quorum", ""), "does no harm")
+		effects := []string{choose(o.Pauses, "pauses trading", ""), choose(o.AtRisk, "puts it at risk", ""), choose(o.CostsQuorum, "costs the quorum", "")}
+		effect := cmp.Or(strings.Join(slices.DeleteFunc(effects, func(e string) bool { return e == "" }), ", "), "does no harm")
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", o.Name, o.Role, choose(o.NewestVersion > 0, fmt.Sprint(o.NewestVersion), "-"), effect, o.Reason)
 	}
 	if len(r.Order) > 1 {

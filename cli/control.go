@@ -59,6 +59,10 @@ func (c *pauseCommand) Run(env *environment) error {
 	}
 	return report(c.jsonFlag, status, func(w io.Writer, s appliance.Status) {
 		fmt.Fprintf(w, "Paused at sequence %d, until resume or a restart. Clients keep retrying until their timeout.\n", s.Committed)
+		if s.Cluster != nil {
+			fmt.Fprintln(w, choose(s.Role == appliance.Primary, "Only this node is paused: to stay paused through a failover, pause every replica.",
+				"Only this node is paused, and it is not the primary: trading goes on until it becomes that."))
+		}
 	})
 }
 

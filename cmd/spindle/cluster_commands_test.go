@@ -112,7 +112,7 @@ func TestDangersAreConfirmedAndLogged(t *testing.T) {
 	}
 }
 
-func TestALostWitnessMakesEveryStopAPause(t *testing.T) {
+func TestCheckTellsWhatAStopWillDo(t *testing.T) {
 	s := newSite(t, "")
 	s.start("a", "")
 	s.start("b", "on_standby_loss = \"wait\"\ndurability = \"memory\"")
@@ -122,10 +122,12 @@ func TestALostWitnessMakesEveryStopAPause(t *testing.T) {
 	s.awaitAlarm("b", `durability is "memory" here and "primary-disk" in the cluster`)
 	s.stop("w")
 	s.awaitAlarm("a", "w cannot be reached")
-	s.refuses("cluster check b --admin @a", "stopping b would pause trading, because too few voters")
+	s.matches(s.do("cluster check b --admin @a"), "puts it at risk, costs the quorum")
 	s.refuses("cluster remove b --admin @a", "no majority of the voters answers")
-	s.do("cluster check w --admin @a")
+	s.refuses("cluster check x --admin @a", "no member is named")
 
-	s.stop("b") // It is as the check said.
-	s.refuses("load --count 1 --timeout 500ms --key KEYS/client-1.key --to "+s.requestPorts([]string{"a"}), ".")
+	s.stop("b")
+	s.load(100, 0, "a")()
+	s.refuses("cluster check a --admin @a", "stopping a would pause trading, because no standby")
+	s.refuses("cluster promote --force --admin @a", "No acknowledged input is lost: a is the primary")
 }

@@ -41,7 +41,7 @@ func TestRunbookLostDisk(t *testing.T) {
 
 func TestRunbookLostNode(t *testing.T) {
 	s := usualSite(t, "")
-	s.load(60_000, 0, "a")()
+	s.load(220_000, 0, "a")() // More than a primary keeps in memory.
 	s.do("snapshot --admin @a")
 	s.load(30_000, 0, "a")()
 	s.do("snapshot --admin @a")
@@ -51,7 +51,7 @@ func TestRunbookLostNode(t *testing.T) {
 	s.nodes["b"].Kill()
 
 	done := s.load(30_000, 20_000, "w")
-	s.awaitInputs("a", 92_000)
+	s.awaitInputs("a", 252_000)
 	s.start("c", "")
 	after := decode[appliance.Status](t, s.do("cluster replace b @c --admin @w --json"))
 	if c := after.Cluster; after.AtRisk || c.Named("b") != nil || !c.Named("c").InSync || !c.Named("c").Votes {
@@ -66,7 +66,7 @@ func TestRunbookLostNode(t *testing.T) {
 	s.refuses("cluster add @b --admin @a", "b was removed from this cluster: restart it with an empty data directory")
 	s.do("cluster switchover c --admin @w")
 	done()
-	s.agree(120_000, "a", "c")
+	s.agree(280_000, "a", "c")
 }
 
 func TestRunbookLostSite(t *testing.T) {

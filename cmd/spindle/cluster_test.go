@@ -28,6 +28,7 @@ type site struct {
 	network [4]byte
 	shared  string // What every node has in [cluster].
 	nodes   map[string]*siteNode
+	reader  *keys.Credentials // From before any revocation.
 }
 
 type siteNode struct {
@@ -40,9 +41,12 @@ const patient = "ack_timeout = \"1s\"\nfailover_timeout = \"2s\"\nstall_timeout 
 
 func newSite(t *testing.T, shared string) *site {
 	testenv.Slow(t)
-	s := &site{t, program, diskDir(t), [4]byte{127, byte(1 + rand.IntN(250)), byte(rand.IntN(256))}, patient + shared, map[string]*siteNode{}}
+	s := &site{t, program, diskDir(t), [4]byte{127, byte(1 + rand.IntN(250)), byte(rand.IntN(256))}, patient + shared, map[string]*siteNode{}, nil}
 	s.do("keys init KEYS", "keys add client 1 --dir KEYS", "keys add operator ana --dir KEYS", "keys add reader mon --dir KEYS",
 		"keys add node a b c d f w --dir KEYS")
+	var err error
+	s.reader, err = keys.LoadAdmin(s.key("reader-mon"))
+	must(t, err)
 	return s
 }
 
@@ -137,9 +141,7 @@ func (s *site) refuses(command, pattern string) {
 
 func (s *site) status(name string) appliance.Status {
 	s.Helper()
-	reader, err := keys.LoadAdmin(s.key("reader-mon"))
-	must(s.T, err)
-	status, err := appliance.Remote{Admin: s.nodes[name].Admin, TLS: reader.ClientTLS()}.Status(s.Context())
+	status, err := appliance.Remote{Admin: s.nodes[name].Admin, TLS: s.reader.ClientTLS()}.Status(s.Context())
 	must(s.T, err)
 	return status
 }
