@@ -189,7 +189,7 @@ func (n *Node) shouldResign() bool {
 	}
 	switch {
 	case n.stalled():
-		return spare && n.options.Failover == Automatic && !n.record.IsPair()
+		return spare && !n.manual()
 	case !lost:
 		return false
 	case n.record.OnStandbyLoss == StepDown && len(n.record.InSync) > 1 && !spare && n.replicasHeard(true) == 0 && n.record.Count(Replica) > 1:

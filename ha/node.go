@@ -34,7 +34,7 @@ type Local struct {
 	Held, Durable, Applied uint64
 	Output                 uint64 // The checksum of all output up to Applied.
 	Snapshot               uint64
-	Behaviour              uint32 // The service's version at Applied.
+	Behaviour              uint32 // The service's version once all up to Held is applied.
 	// Quiet means that nothing but the Host can add an input, and that Held is up to date.
 	Quiet bool
 }

@@ -77,13 +77,15 @@ func (n *Node) unwilling() Obstacle {
 	r := n.record
 	switch others := r.Count(Replica) - 1; {
 	case others == 0:
-	case (n.options.Failover == Manual || r.IsPair()) && n.replicasHeard(false) < others:
+	case n.manual() && n.replicasHeard(false) < others:
 		return ByHand
 	case r.OnStandbyLoss != Continue && n.replicasHeard(true) == 0:
 		return NoStandby
 	}
 	return ""
 }
+
+func (n *Node) manual() bool { return n.options.Failover == Manual || n.record.IsPair() }
 
 // replicasHeard counts the other replicas that answer, or whose blank successors do.
 func (n *Node) replicasHeard(onlyFit bool) (count int) {
@@ -111,7 +113,8 @@ func (n *Node) considerPromotion() {
 	if n.record.Count(Replica) == 1 {
 		delay = 0
 	}
-	if !called && (silence < delay || silence < delay+n.rank()*delay/2 || n.unwilling() != "") {
+	defers := n.manual() && n.rival(n.record.Primary) != nil // The last primary goes on, however long it was away.
+	if !called && (silence < delay || silence < delay+n.rank()*delay/2 || defers || n.unwilling() != "") {
 		return
 	}
 	if n.unable() == "" && !n.outranked() {
@@ -120,25 +123,27 @@ func (n *Node) considerPromotion() {
 	}
 }
 
+// rival returns another node that answers and could promote itself, or nil.
+func (n *Node) rival(id ID) *Peer {
+	if p := n.hears(id); p != nil && p.heard.has(flagEligible) && !p.heard.has(flagUnfit) {
+		return p
+	}
+	return nil
+}
+
 // rank counts the replicas that should be given time to go first.
 func (n *Node) rank() (ahead int64) {
-	r := n.record
-	for _, e := range r.InSync {
-		p := n.hears(e.Node)
-		if p != nil && p.heard.has(flagEligible) && !p.heard.has(flagUnfit) && n.precedence(e.Node, p.heard.Run) > n.precedence(n.self.ID, n.self.Run) {
+	for _, e := range n.record.InSync {
+		if p := n.rival(e.Node); p != nil && n.precedence(e.Node, p.heard.Run) > n.precedence(n.self.ID, n.self.Run) {
 			ahead++
 		}
 	}
 	return ahead
 }
 
-// precedence puts restarted nodes last, except that without automatic failover the last primary
-// goes first. Then come the priority, and the id.
+// precedence puts restarted nodes last. Then come the priority, and the id.
 func (n *Node) precedence(id ID, run uint64) (order uint64) {
 	r := n.record
-	if (n.options.Failover == Manual || r.IsPair()) && id == r.Primary {
-		order |= 1 << 63
-	}
 	if e, _ := r.Entry(id); e.Run == run {
 		order |= 1 << 62
 	}
