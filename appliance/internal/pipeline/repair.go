@@ -74,6 +74,9 @@ func (s *replicateStage) void(after uint64) {
 		}
 		at += r.Slots()
 	}
+	if s.upgrade.sequence > after {
+		s.upgrade = upgrade{}
+	}
 	s.backlog.restartAfter(after)
 	s.appended = after
 }

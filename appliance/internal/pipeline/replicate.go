@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/appliance/internal/replay"
 	"github.com/spindle/spindle/ha"
 	"github.com/spindle/spindle/journal"
@@ -37,6 +38,7 @@ type replicateStage struct {
 	appended  uint64 // The sequence of the last input, scanned or not, while the door is shut.
 	timeNs    int64  // Of the last input.
 	backlog   backlog
+	upgrade   upgrade
 
 	links      []*link
 	hello      []byte
@@ -50,6 +52,12 @@ type replicateStage struct {
 	trouble error
 	shown   shownView
 	shownNs int64
+}
+
+// upgrade is the last input that switches the service's version. It may not have been applied yet.
+type upgrade struct {
+	sequence uint64
+	version  uint32
 }
 
 func (p *Pipeline) startReplicating(parts Parts, gate *ring.Poller[ring.Record]) error {
@@ -122,6 +130,8 @@ func (s *replicateStage) scan() (count int) {
 		input := inputIn(r)
 		if e := markerIn(r); e != nil {
 			s.node.Marked(ha.Marker{Epoch: e.Epoch, Sequence: input.Sequence})
+		} else if input.Type == machine.TypeVersion && len(input.Payload()) >= 4 {
+			s.upgrade = upgrade{input.Sequence, le.Uint32(input.Payload())}
 		}
 		s.backlog.add(input)
 		s.timeNs = input.TimeNs
@@ -168,7 +178,7 @@ func (s *replicateStage) local(quiet bool) ha.Local {
 	applied := logic.applied.Load()
 	local := ha.Local{
 		Held: s.held(), Durable: min(s.state.Log.Last(), s.held()), Applied: applied, Output: logic.member.outputs[applied%outputsKept].Load(),
-		Snapshot: s.Snapshots.Newest(), Behaviour: uint32(logic.version.Load()), Quiet: quiet && !s.repair.active(),
+		Snapshot: s.Snapshots.Newest(), Behaviour: max(uint32(logic.version.Load()), s.upgrade.version), Quiet: quiet && !s.repair.active(),
 	}
 	s.stopped = s.node.Stopping() && local.Quiet && local.Durable == local.Held
 	s.compare(applied)
