@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -75,6 +76,9 @@ func (w *world) addNode(role ha.Role) *node {
 	if letter := map[ha.Role]string{ha.Witness: "W", ha.Follower: "F"}[role]; letter != "" {
 		n.name = letter
 	}
+	if len(w.nodes) < len(w.priorities) {
+		n.priority = w.priorities[len(w.nodes)]
+	}
 	w.nodes = append(w.nodes, n)
 	n.wipe()
 	n.boot()
@@ -123,6 +127,13 @@ func (n *node) tryBoot() bool {
 
 func (p *process) random() uint64 { return p.Uint64() | 1 }
 
+func (p *process) wallClock() int64 {
+	if p.timeless {
+		return int64(24 * time.Hour)
+	}
+	return int64(24*time.Hour + p.now + p.skew)
+}
+
 func (p *process) newService() service.Service { return &chain{process: p, binary: p.binary} }
 
 func (p *process) start() (err error) {
@@ -131,7 +142,7 @@ func (p *process) start() (err error) {
 	}
 	options := journal.Options{SegmentSize: segmentSize, Simulation: &journal.Simulation{Disk: p.disk, Random: p.random}}
 	p.state, err = pipeline.Recover(p.Context(), pipeline.Recovery{
-		Dir: dataDir, Journal: options, NewService: p.newService, FeedEvents: maxRequests, Register: p.register,
+		Dir: dataDir, Journal: options, NewService: p.newService, FeedEvents: cmp.Or(p.feedEvents, maxRequests), Register: p.register,
 	})
 	if err != nil {
 		return err
@@ -152,7 +163,7 @@ func (p *process) start() (err error) {
 	self := ha.Member{Name: p.name, Role: p.role, Priority: p.priority, Link: netip.AddrPortFrom(p.addr, 7403), Requests: p.port(netpath.Requests)}
 	p.Pipeline, err = pipeline.New(pipeline.Parts{
 		State: p.state, Path: sockets, Waiters: waiters, Keys: p.keys(), InputBytes: ringSize, Random: p.random,
-		Clock: func() int64 { return int64(24*time.Hour + p.now + p.skew) }, Fail: func(err error) { p.fault = err },
+		Clock: p.wallClock, Fail: func(err error) { p.fault = err },
 		Feed:    pipeline.FeedOptions{Networks: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}},
 		Cluster: &pipeline.Cluster{Options: ha.Options{Settings: p.settings, Self: self, Ships: p.ships}, Network: p, Snapshots: p},
 	})

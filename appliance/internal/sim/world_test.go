@@ -18,6 +18,10 @@ type setup struct {
 	ha.Settings
 	signed  bool
 	ballast int // Bytes that the service adds to each snapshot.
+
+	priorities []uint8 // Of the first nodes.
+	feedEvents int     // How many the nodes keep, unless they keep all.
+	timeless   bool    // The wall clocks stand still, so that two worlds can give the same output.
 }
 
 var (
