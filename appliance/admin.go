@@ -93,7 +93,13 @@ func (n *Node) adminRoutes() http.Handler {
 	routes.Handle("POST /cluster/promote", logged(n, "cluster promote", obeying(n, n.promote)))
 	routes.Handle("POST /cluster/force", logged(n, "cluster promote --force", obeying(n, n.force)))
 	routes.Handle("POST /cluster/activate", logged(n, "cluster activate", n.activate))
-	routes.Handle("/backup/", archive.NewHandler(n.source(), n.keeper.BackedUp))
+	backups := archive.NewHandler(n.source(), n.keeper.BackedUp)
+	if n.config.isWitness() {
+		backups = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, errWitness.Error(), http.StatusServiceUnavailable)
+		})
+	}
+	routes.Handle("/backup/", backups)
 	return routes
 }
 

@@ -64,6 +64,8 @@ func (c *Cluster) check() error {
 	return nil
 }
 
+var errWitness = errors.New("a witness has no data: choose a replica or a follower")
+
 func (c Config) isWitness() bool { return c.Cluster != nil && c.Cluster.Role == ha.Witness }
 
 func (c *Cluster) settings() ha.Settings {

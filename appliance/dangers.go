@@ -61,7 +61,7 @@ func checkForce(v *pipeline.View) error {
 	case role == Halted:
 		return fmt.Errorf("it has halted: %w", v.Halted)
 	case v.Self.Role == ha.Witness:
-		return errors.New("a witness has no data: choose a replica or a follower")
+		return errWitness
 	case leader >= 0:
 		return fmt.Errorf("it hears the primary, %s, and force would make a second: use `cluster switchover`, or stop that one first", v.Peers[leader].Member.Name)
 	case !hearsQuorum(v, 0):

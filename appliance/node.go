@@ -138,7 +138,12 @@ type Snapshot = keeper.Taken
 
 // Snapshot saves the state after all that is committed, without stopping the stages, and trims
 // the journal as the policy would.
-func (n *Node) Snapshot(ctx context.Context) (Snapshot, error) { return n.keeper.Snapshot(ctx) }
+func (n *Node) Snapshot(ctx context.Context) (Snapshot, error) {
+	if n.config.isWitness() {
+		return Snapshot{}, errWitness
+	}
+	return n.keeper.Snapshot(ctx)
+}
 
 // Pause refuses new requests until Resume or a restart, and returns once all that were taken have
 // been answered. Clients go on resending until their timeout.

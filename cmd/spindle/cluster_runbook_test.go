@@ -243,6 +243,8 @@ func TestFailbackEndsAPauseAndOneArchiveGoesOn(t *testing.T) {
 	s.start("w", `role = "witness"`)
 	s.do("cluster init @a @b @w")
 	s.load(3000, 0, "a")()
+	s.refuses("backup /archive --admin @w", "a witness has no data")
+	s.refuses("snapshot --admin @w", "a witness has no data")
 	s.do("backup /archive --admin @b", "pause --admin @a")
 	s.nodes["a"].Kill()
 	s.load(3000, 0, "a", "b")()
@@ -295,4 +297,22 @@ func TestUncommittedInputsAreNotPassedOff(t *testing.T) {
 	if d := decode[appliance.Digests](t, s.do("journal replay --json /a")); d.LastSequence != a.Committed || d.Events != a.Events {
 		t.Errorf("a replay ends at %d with %d events, and the node at %d with %d", d.LastSequence, d.Events, a.Committed, a.Events)
 	}
+}
+
+func TestRunbookLostNodeWhereNoneMayGoOnAlone(t *testing.T) {
+	s := usualSite(t, `on_standby_loss = "step-down"`)
+	s.load(1000, 0, "a")()
+	s.nodes["a"].Kill()
+	s.awaitAlarm("b", "forbids a lone primary")
+	s.stop("b")
+	config, err := os.ReadFile(filepath.Join(s.dir, "b.toml"))
+	must(t, err)
+	writeFile(t, s.dir, "b.toml", strings.Replace(string(config), "step-down", "wait", 1))
+	s.restart("b")
+	s.awaitAlarm("b", "forbids a lone primary")
+	s.do("cluster promote --admin @b")
+	s.start("c", "")
+	s.do("cluster replace a @c --yes --admin @w")
+	s.load(1000, 0, "c")()
+	s.agree(2000, "c", "b")
 }

@@ -100,9 +100,10 @@ func (s *site) key(holder string) string { return filepath.Join(s.dir, "keys", h
 func (s *site) words(command string) []string {
 	words := strings.Fields(strings.ReplaceAll(command, "KEYS", "/keys"))
 	for i, word := range words {
-		if word[0] == '@' {
+		switch word[0] {
+		case '@':
 			words[i] = s.nodes[word[1:]].Admin.String()
-		} else if word[0] == '/' {
+		case '/':
 			words[i] = s.dir + word
 		}
 	}

@@ -162,4 +162,15 @@ func TestRunbookDivergence(t *testing.T) {
 	if must(t, err); got.Sum != want.Sum+1 {
 		t.Errorf("the primary went from %d to %d", want.Sum, got.Sum)
 	}
+
+	s.stop("b", "w", "a")
+	for _, name := range []string{"a", "b", "w"} {
+		s.nodes[name].Program = tallyProgram(t, "2")
+		s.restart(name)
+	}
+	s.awaitWell("a", "b", "w")
+	got, err = client.Call[tallyTotal](t.Context(), session, tallyCount{})
+	if must(t, err); got.Sum != 3 {
+		t.Errorf("the mended service has counted %d", got.Sum)
+	}
 }

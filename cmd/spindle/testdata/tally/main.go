@@ -30,7 +30,7 @@ func (t *tally) Restore(r io.Reader) error   { return binary.Read(r, binary.Litt
 func (t *tally) Register(r *service.Registry) {
 	service.Handle(r, func(c *service.Context, request *count) (total, error) {
 		switch {
-		case request.Careless: // What no service may do.
+		case request.Careless && newest == "1": // What no service may do. The later build is mended.
 			t.Sum += uint64(os.Getpid())
 		case c.Version() == 1:
 			t.Sum++
