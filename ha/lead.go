@@ -158,6 +158,11 @@ func (n *Node) change() {
 	if slices.Equal(n.wanted, latest.InSync) && e == latestEdit && latest.OnStandbyLoss == n.options.OnStandbyLoss {
 		return
 	}
+	// A primary that can send but not hear would drop every standby, and the others would commit that.
+	// Half the time, because the voters fall silent a heartbeat apart.
+	if !n.heardQuorumWithin(int64(n.options.AckTimeout) / 2) {
+		return
+	}
 	for _, entry := range n.wanted {
 		if !slices.Contains(r.InSync, entry) && n.level(entry) < max(n.commit, n.marker) {
 			return

@@ -263,12 +263,15 @@ func (n *Node) hears(id ID) *Peer {
 	return nil
 }
 
-func (n *Node) hearsQuorum() bool {
+func (n *Node) hearsQuorum() bool { return n.heardQuorumWithin(int64(n.options.AckTimeout)) }
+
+func (n *Node) heardQuorumWithin(ns int64) bool {
 	balance := 0
 	for i := range n.record.Members {
-		switch m := &n.record.Members[i]; {
+		m := &n.record.Members[i]
+		switch p := n.peer(m.ID); {
 		case !m.Votes:
-		case m.ID == n.self.ID || n.hears(m.ID) != nil:
+		case m.ID == n.self.ID || p != nil && n.nowNs-p.heardNs < ns:
 			balance++
 		default:
 			balance--
