@@ -110,6 +110,10 @@ func (f *stateFile) load() (*state, error) {
 		return nil, err
 	}
 	defer f.disk.Close(h)
+	// A run that was killed may have left a copy only visible, and the other is about to be overwritten.
+	if err := f.disk.Sync(h); err != nil {
+		return nil, err
+	}
 	buffer := make([]byte, copySize)
 	for i := range int64(2) {
 		n, readErr := f.disk.ReadAt(h, buffer, i*copySize)
