@@ -10,6 +10,7 @@ import (
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/busyspin"
 	"github.com/spindle/spindle/image"
+	"github.com/spindle/spindle/tuning"
 )
 
 // The ports that a node uses unless it is told otherwise.
@@ -55,6 +56,9 @@ type Config struct {
 	MaxSpinners uint16          `toml:"max_spinners"`
 	Threads     []Thread        `toml:"threads"`
 	NoGuard     bool            `toml:"no_guard"`
+
+	// Tuning is used by a booted image, and by the plan and tune commands.
+	Tuning tuning.Config `toml:"tuning"`
 
 	// Cluster is nil for a lone node.
 	Cluster *Cluster `toml:"cluster"`
