@@ -54,28 +54,3 @@ func (c *imageBuildCommand) Run(env *environment) error {
 	return err
 }
 
-type imageRunCommand struct {
-	Image  string  `arg:"" help:"An image from \"image build\". The guest keeps its journal in it."`
-	Listen address `default:"${listen}" placeholder:"ADDR" help:"Leads to the guest's default request port (default: ${listen})."`
-	Feed   address `default:"${feed}" placeholder:"ADDR" help:"Leads to the guest's default feed port (default: ${feed})."`
-	Admin  address `default:"${admin}" placeholder:"ADDR" help:"Leads to the guest's default admin port (default: ${admin})."`
-	Cores  int     `default:"4" help:"The guest's cores."`
-	Memory int     `default:"2048" help:"The guest's memory, in MiB."`
-}
-
-func (*imageRunCommand) Help() string { return example("image run node.img") }
-
-func (c *imageRunCommand) Run(env *environment) error {
-	forwards := []image.Forward{
-		{Protocol: "udp", Host: c.Listen.AddrPort, GuestPort: appliance.DefaultListenPort},
-		{Protocol: "udp", Host: c.Feed.AddrPort, GuestPort: appliance.DefaultFeedPort},
-		{Protocol: "tcp", Host: c.Admin.AddrPort, GuestPort: appliance.DefaultAdminPort},
-	}
-	for _, f := range forwards {
-		if !f.Host.Addr().IsLoopback() {
-			return fmt.Errorf("%v is not on loopback, and the guest may have no keys: forward from 127.0.0.1", f.Host)
-		}
-	}
-	fmt.Fprintf(os.Stderr, "Booting, with requests on %v, the feed on %v and status on %v. Ctrl-C pulls the plug.\n", c.Listen, c.Feed, c.Admin)
-	return image.Run(env.ctx, image.RunOptions{Image: c.Image, Forwards: forwards, CPUs: c.Cores, MemoryMiB: c.Memory, Console: os.Stdout})
-}

@@ -19,7 +19,7 @@ import (
 
 const (
 	maxConfigBytes = 1 << 20
-	loaderConfig   = "timeout 0\neditor no\n"
+	loaderConfig   = "timeout 0\neditor no\n" // With no default entry, so that a variable or a boot counter can choose.
 )
 
 // BuildOptions describe an image. Only Output is required.

@@ -24,6 +24,9 @@ var (
 		"virtio_pci", "virtio_net", "virtio_blk", "virtio_scsi",
 		"nvme", "vmd", "ahci", "sd_mod",
 		"e1000", "e1000e", "igb", "igbvf", "igc", "ixgbe", "ixgbevf", "i40e", "iavf", "ice",
+		"i6300esb", "iTCO_wdt", "lpc_ich", "i2c_i801", "wdat_wdt", "hpwdt", "ipmi_si", "button", "evdev", "efi_pstore",
+		"intel_uncore_frequency", "intel_uncore_frequency_tpmi", "intel_vsec", "intel_vsec_tpmi", "acpi_cpufreq",
+		"softdog", "ipmi_watchdog", "8021q", "msr", // These have no modalias, and are loaded by name.
 	}
 )
 

@@ -5,116 +5,124 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/spindle/spindle/image/internal/disk"
 	"github.com/spindle/spindle/image/internal/relay"
 )
 
-const (
-	defaultCPUs      = 4
-	defaultMemoryMiB = 2048
-	maxCPUs          = 255 // More need an emulated IOMMU.
-	minMemoryMiB     = 256
-)
+// Switch is a private Ethernet among the guests of one process. The zero value is ready.
+type Switch struct{ ports relay.Switch }
 
-// Forward leads a port of the host to a port of the guest.
-type Forward struct {
-	// Protocol is "udp" or "tcp". A UDP datagram must fit a 1500-byte packet.
-	Protocol string
-	// Host is an IPv4 address of the host, and a port other than 0.
-	Host netip.AddrPort
-	// GuestPort is a port on the guest's address, 10.0.2.15.
-	GuestPort uint16
-}
-
-// RunOptions describe a guest. Only Image is required.
-type RunOptions struct {
-	// Image is a file from [Build]. The guest writes to it, so its data outlives the run.
-	Image string
-	// Forwards are the guest's only connection to the outside.
-	Forwards []Forward
-	// CPUs is the number of cores, each with one thread. Zero means 4.
-	CPUs int
-	// MemoryMiB is the guest's memory. Zero means 2048.
-	MemoryMiB int
-	// Console receives the serial console, from one goroutine. Nil discards it.
-	Console io.Writer
-}
-
-// Run boots an image in QEMU under UEFI, with KVM where that works and else by emulation. The
-// guest has an NVMe disk and a single-queue virtio NIC, on which DHCP gives it 10.0.2.15/24.
-// Clients on the host's loopback appear to come from 10.0.2.2.
-//
-// Run returns nil when the guest powers off, and when ctx ends, which to the guest is a pulled
-// plug. A guest that resets, as after a crash, is an error. QEMU never outlives the calling process.
+// Run is [Start] followed by [Guest.Wait].
 func Run(ctx context.Context, options RunOptions) error {
-	options.CPUs = cmp.Or(options.CPUs, defaultCPUs)
-	options.MemoryMiB = cmp.Or(options.MemoryMiB, defaultMemoryMiB)
-	if err := options.check(); err != nil {
-		return err
-	}
-	image, err := checkImage(options.Image)
+	guest, err := Start(ctx, options)
 	if err != nil {
 		return err
 	}
-	var udp relay.Relay
-	defer udp.Close()
-	if err := claimPorts(options.Forwards, &udp); err != nil {
-		return err
-	}
-	host, err := findQEMU()
-	if err != nil {
-		return err
-	}
-	args := slices.Concat(
-		host.machineArgs(host.kvmWorks(ctx), options.CPUs, options.MemoryMiB),
-		diskArgs(image),
-		networkArgs(options.Forwards),
-	)
-	return host.supervise(ctx, args, options.Console, &udp)
+	return guest.Wait()
 }
 
-func (o RunOptions) check() error {
-	if o.CPUs < 1 || o.CPUs > maxCPUs {
-		return fmt.Errorf("a guest cannot have %d CPUs: give it 1 to %d", o.CPUs, maxCPUs)
+// Start boots an image in QEMU under UEFI, with KVM where that works and else by emulation. The
+// guest reaches only the clients of its forwarded ports, which appear to come from 10.0.2.2, and
+// the guests on its switch. The end of ctx is a pulled plug. QEMU never outlives the calling process.
+func Start(ctx context.Context, options RunOptions) (_ *Guest, err error) {
+	if err := options.complete(); err != nil {
+		return nil, err
 	}
-	if o.MemoryMiB < minMemoryMiB {
-		return fmt.Errorf("a guest cannot boot with %d MiB of memory: give it at least %d", o.MemoryMiB, minMemoryMiB)
+	if err := checkBootFiles(options); err != nil {
+		return nil, err
 	}
-	for _, f := range o.Forwards {
-		if f.Protocol != "udp" && f.Protocol != "tcp" {
-			return fmt.Errorf("cannot forward the protocol %q: use udp or tcp", f.Protocol)
+	link := relay.New(options.connectedMAC(), options.Address)
+	defer func() {
+		if err != nil {
+			link.Close()
 		}
-		if !f.Host.Addr().Is4() || f.Host.Port() == 0 || f.GuestPort == 0 {
-			return fmt.Errorf("cannot forward %v to port %d: give an IPv4 address, and ports other than 0", f.Host, f.GuestPort)
+	}()
+	if options.Switch != nil {
+		if err := link.Join(&options.Switch.ports); err != nil {
+			return nil, err
+		}
+	}
+	if err := claimPorts(options.Forwards, link); err != nil {
+		return nil, err
+	}
+	host, err := findQEMU(options.SecureBoot)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(prepareDisks(options.Disks), host.prepareVariables(options.Variables)); err != nil {
+		return nil, err
+	}
+	kvm := options.Processor == Processor{} && host.kvmWorks(ctx)
+	return host.start(ctx, slices.Concat(host.machineArgs(kvm, options), diskArgs(options), networkArgs(options)), options, link)
+}
+
+// checkBootFiles refuses what would leave the firmware waiting in its shell for good.
+func checkBootFiles(options RunOptions) error {
+	const cure = "make one with `spindle image build`"
+	if info, err := os.Stat(options.Image); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is no image file: %s", options.Image, cure)
+	}
+	file, err := os.OpenFile(options.Image, os.O_RDWR, 0)
+	if err != nil {
+		return fmt.Errorf("open the image (%s): %w", cure, err)
+	}
+	defer file.Close()
+	if _, ok := disk.SectorSizeOf(file); !ok {
+		return fmt.Errorf("%s is no disk image: %s", options.Image, cure)
+	}
+	if info, err := os.Stat(options.NetBoot); options.NetBoot != "" && (err != nil || !info.Mode().IsRegular()) {
+		return fmt.Errorf("%s is no file to boot over the network: name the .efi file beside the image", options.NetBoot)
+	}
+	return nil
+}
+
+func prepareDisks(disks []Disk) error {
+	for i := range disks {
+		if err := disks[i].prepare(); err != nil {
+			return fmt.Errorf("the disk %s: %w", disks[i].Path, err)
 		}
 	}
 	return nil
 }
 
-// checkImage returns the image's absolute path. Given another file, the firmware would wait in
-// its shell for good.
-func checkImage(path string) (string, error) {
-	const signature, signatureAt = "EFI PART", 512
-	const cure = "make one with `spindle image build`"
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return "", fmt.Errorf("%s is no image file: %s", path, cure)
+// prepare gives the file its size, and finds the size of its sectors.
+func (d *Disk) prepare() error {
+	var size int64
+	switch info, err := os.Stat(d.Path); {
+	case errors.Is(err, fs.ErrNotExist) && d.SizeMiB == 0:
+		return errors.New("it does not exist: give it a size to make it")
+	case err == nil && !info.Mode().IsRegular():
+		return errors.New("it is no regular file")
+	case err == nil:
+		size = info.Size()
 	}
-	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	file, err := os.OpenFile(d.Path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
-		return "", fmt.Errorf("open the image (%s): %w", cure, err)
+		return err
 	}
 	defer file.Close()
-	found := make([]byte, len(signature))
-	if _, err := file.ReadAt(found, signatureAt); err != nil || string(found) != signature {
-		return "", fmt.Errorf("%s is no disk image: %s", path, cure)
+	found, _ := disk.SectorSizeOf(file)
+	if d.SectorSize = cmp.Or(d.SectorSize, found, 512); d.Bus == "sata" && d.SectorSize != 512 {
+		return errors.New("QEMU's SATA disks have 512-byte sectors: choose another bus")
 	}
-	return filepath.Abs(path)
+	if wanted := int64(d.SizeMiB) << 20; size < wanted {
+		return file.Truncate(wanted)
+	}
+	return nil
+}
+
+// absolute keeps QEMU from taking the start of a path for a protocol.
+func absolute(path string) string {
+	if whole, err := filepath.Abs(path); err == nil {
+		return whole
+	}
+	return "./" + path
 }
 
 // claimPorts gives the UDP ports to the relay, and checks that QEMU can have the TCP ones.

@@ -35,7 +35,7 @@ func TestRunRefusesBadOptions(t *testing.T) {
 		{RunOptions{Image: image + "x"}, "no such file"},
 		{RunOptions{Image: t.TempDir()}, "no image file"},
 		{RunOptions{Image: tempFile(t, []byte("text"))}, "no disk image"},
-		{RunOptions{Image: image, CPUs: -1}, "1 to 255"},
+		{RunOptions{Image: image, Cores: -1}, "1 to 255"},
 		{RunOptions{Image: image, MemoryMiB: 2}, "at least 256"},
 		{forwarding("sctp", "127.0.0.1:1"), "use udp or tcp"},
 		{forwarding("udp", "[::1]:1"), "IPv4"},
@@ -49,10 +49,10 @@ func TestRunRefusesBadOptions(t *testing.T) {
 
 func TestOneImageServesOneGuestUntilCancelled(t *testing.T) {
 	testenv.Slow(t)
-	if _, err := findQEMU(); err != nil {
+	if _, err := findQEMU(false); err != nil {
 		testenv.Missing(t, "QEMU and OVMF")
 	}
-	options := RunOptions{Image: blankDisk(t), CPUs: 1, MemoryMiB: minMemoryMiB}
+	options := RunOptions{Image: blankDisk(t), Cores: 1, MemoryMiB: minMemoryMiB}
 	ctx, stop := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer stop()
 	started, markStarted := context.WithCancel(ctx)
@@ -69,7 +69,9 @@ func TestOneImageServesOneGuestUntilCancelled(t *testing.T) {
 func TestResetIsAnErrorAndPowerOffIsNot(t *testing.T) {
 	for reason, fails := range map[string]bool{"guest-reset": true, "guest-shutdown": false} {
 		monitor := scriptedMonitor{strings.NewReader(`{"QMP": {}} {"return": {}} {"event": "SHUTDOWN", "data": {"guest": true, "reason": "` + reason + `"}}`)}
-		if err := describeExit(nil, shutdownReason(monitor), ""); (err != nil) != fails {
+		m := newMonitor(monitor)
+		m.follow()
+		if err := describeExit(nil, m, ""); (err != nil) != fails {
 			t.Errorf("%s: got %v", reason, err)
 		}
 	}

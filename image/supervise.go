@@ -3,10 +3,8 @@ package image
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -23,49 +21,99 @@ import (
 
 // The sockets that QEMU inherits.
 const (
-	hubFD = 3 + iota
+	nicFD = 3 + iota
+	userFD
 	monitorFD
 )
 
-// supervise runs QEMU to its end, with the relay on its hub, and says how it ended.
-func (q qemu) supervise(ctx context.Context, args []string, console io.Writer, udp *relay.Relay) error {
-	hub, theirHub, err := socketPair()
-	if err != nil {
-		return err
-	}
-	defer hub.Close()
-	monitor, theirMonitor, err := socketPair()
-	if err != nil {
-		return errors.Join(err, theirHub.Close())
-	}
-	defer monitor.Close()
+// Guest is a machine that [Start] started. Its methods are safe for concurrent use.
+type Guest struct {
+	options RunOptions
+	monitor *monitor
+	done    chan struct{}
+	result  error
+}
 
-	var reason string
+// Wait returns nil when the guest powers off, and when its context ends. Unless it may reboot, a
+// guest that resets, as after a crash, is an error.
+func (g *Guest) Wait() error {
+	<-g.done
+	return g.result
+}
+
+// PowerButton presses the ACPI power button briefly.
+func (g *Guest) PowerButton() error { return g.monitor.execute("system_powerdown", monitorArguments{}) }
+
+// Reset presses the reset button.
+func (g *Guest) Reset() error { return g.monitor.execute("system_reset", monitorArguments{}) }
+
+// SetLink pulls or plugs the cable of the NIC with that index.
+func (g *Guest) SetLink(nic int, up bool) error {
+	return g.monitor.execute("set_link", monitorArguments{Name: fmt.Sprint("nic", nic), Up: &up})
+}
+
+// Screenshot writes the screen to a PNG file.
+func (g *Guest) Screenshot(path string) error {
+	if !g.options.Screen {
+		return errors.New("the guest has no screen: start it with one")
+	}
+	return g.monitor.execute("screendump", monitorArguments{Filename: absolute(path), Format: "png"})
+}
+
+// Resets counts the times that the guest has been reset and booted again, for any cause.
+func (g *Guest) Resets() int { return int(g.monitor.resets.Load()) }
+
+// WatchdogResets counts the times that a watchdog has run out.
+func (g *Guest) WatchdogResets() int { return int(g.monitor.watchdogs.Load()) }
+
+// start runs QEMU in the background, with the relay between its NIC and its user network.
+func (q qemu) start(ctx context.Context, args []string, options RunOptions, link *relay.Relay) (*Guest, error) {
+	var ours []net.Conn
+	var theirs []*os.File
+	for range monitorFD - nicFD + 1 {
+		our, their, err := socketPair()
+		if err != nil {
+			return nil, errors.Join(err, closeAll(ours), closeAll(theirs))
+		}
+		ours, theirs = append(ours, our), append(theirs, their)
+	}
+	g := &Guest{options: options, monitor: newMonitor(ours[monitorFD-nicFD]), done: make(chan struct{})}
 	var listeners sync.WaitGroup
-	listeners.Go(func() { udp.Serve(hub) })
-	listeners.Go(func() { reason = shutdownReason(monitor) })
+	listeners.Go(func() { link.Serve(ours[0], ours[userFD-nicFD]) })
+	listeners.Go(g.monitor.follow)
 
 	var stderr bytes.Buffer
 	cmd := q.command(ctx, append(args, "-chardev", fmt.Sprintf("socket,id=qmp,fd=%d", monitorFD), "-mon", "qmp,mode=control"))
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = console, &stderr, []*os.File{theirHub, theirMonitor}
-	err = errors.Join(runTied(cmd), theirHub.Close(), theirMonitor.Close())
-	listeners.Wait()
-
-	select {
-	case <-ctx.Done():
-		return nil
-	default:
-		return describeExit(err, reason, strings.TrimSpace(stderr.String()))
-	}
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = options.Console, &stderr, theirs
+	go func() {
+		defer close(g.done)
+		err := errors.Join(runTied(cmd), closeAll(theirs))
+		listeners.Wait()
+		if err = errors.Join(err, closeAll(ours)); ctx.Err() == nil {
+			g.result = describeExit(err, g.monitor, strings.TrimSpace(stderr.String()))
+		}
+	}()
+	return g, nil
 }
 
-func describeExit(err error, reason, stderr string) error {
+func closeAll[C interface{ Close() error }](all []C) (err error) {
+	for _, c := range all {
+		err = errors.Join(err, c.Close())
+	}
+	return err
+}
+
+func describeExit(err error, m *monitor, stderr string) error {
 	switch {
 	case err != nil && strings.Contains(stderr, `"write" lock`):
 		return errors.New("another guest is running from this image: stop it, or run a copy")
 	case err != nil:
 		return fmt.Errorf("QEMU failed: %w: %s", err, stderr)
-	case reason == "guest-reset":
+	case m.reason == "guest-reset" && m.watchdogs.Load() > 0:
+		return errors.New("the watchdog reset the guest")
+	case m.reason == "host-qmp-system-reset":
+		return errors.New("the guest was reset, and may not reboot")
+	case m.reason == "guest-reset":
 		return errors.New("the guest reset itself, as it does after a crash: its console shows why")
 	}
 	return nil
@@ -98,21 +146,4 @@ func socketPair() (ours net.Conn, theirs *os.File, err error) {
 		return nil, nil, errors.Join(err, theirs.Close())
 	}
 	return ours, theirs, nil
-}
-
-// shutdownReason follows QEMU's monitor to its end, and returns why QEMU stopped, if it said so.
-func shutdownReason(monitor io.ReadWriter) (reason string) {
-	fmt.Fprintln(monitor, `{"execute":"qmp_capabilities"}`) // Events start after this.
-	for decoder := json.NewDecoder(monitor); ; {
-		var message struct {
-			Event string
-			Data  struct{ Reason string }
-		}
-		if decoder.Decode(&message) != nil {
-			return reason
-		}
-		if message.Event == "SHUTDOWN" {
-			reason = message.Data.Reason
-		}
-	}
 }

@@ -5,20 +5,19 @@ import (
 	"encoding/binary"
 )
 
-// The addresses of QEMU's user network.
-const (
-	GuestMAC = "52:54:00:12:34:56"
-	GuestIP  = "10.0.2.15"
-)
-
 var (
-	guestMAC = []byte{0x52, 0x54, 0x00, 0x12, 0x34, 0x56}
-	hostMAC  = []byte{0x52, 0x55, 10, 0, 2, 2}
-	guestIP  = []byte{10, 0, 2, 15}
-	hostIP   = []byte{10, 0, 2, 2}
+	// The host's addresses on QEMU's user network.
+	hostMAC = []byte{0x52, 0x55, 10, 0, 2, 2}
+	hostIP  = []byte{10, 0, 2, 2}
 
 	be = binary.BigEndian
 )
+
+// guest is the addresses of a guest's NIC.
+type guest struct {
+	mac [6]byte
+	ip  [4]byte
+}
 
 // A frame is three headers and the payload:
 //
@@ -44,8 +43,8 @@ type datagram struct {
 }
 
 // appendToGuest appends the frame that brings d to the guest.
-func appendToGuest(frame []byte, d datagram) []byte {
-	frame = be.AppendUint16(append(append(frame, guestMAC...), hostMAC...), typeIPv4)
+func (g guest) appendToGuest(frame []byte, d datagram) []byte {
+	frame = be.AppendUint16(append(append(frame, g.mac[:]...), hostMAC...), typeIPv4)
 	start := len(frame)
 	frame = append(append(frame, make([]byte, ipSize+udpSize)...), d.payload...)
 	ip, udp := frame[start:start+ipSize], frame[start+ipSize:]
@@ -53,7 +52,7 @@ func appendToGuest(frame []byte, d datagram) []byte {
 	be.PutUint16(ip[2:], uint16(ipSize+len(udp)))
 	be.PutUint16(ip[6:], dontFragment)
 	copy(ip[12:], hostIP)
-	copy(ip[16:], guestIP)
+	copy(ip[16:], g.ip[:])
 	be.PutUint16(ip[10:], ^sum(0, ip))
 	be.PutUint16(udp[0:], d.hostPort)
 	be.PutUint16(udp[2:], d.guestPort)
@@ -67,7 +66,7 @@ func appendToGuest(frame []byte, d datagram) []byte {
 }
 
 // parseFromGuest accepts what a real host would: a whole datagram for it, with right checksums.
-func parseFromGuest(frame []byte) (datagram, bool) {
+func (g guest) parseFromGuest(frame []byte) (datagram, bool) {
 	if len(frame) < ethernetSize+ipSize+udpSize || !bytes.HasPrefix(frame, hostMAC) || be.Uint16(frame[12:]) != typeIPv4 {
 		return datagram{}, false
 	}
@@ -76,7 +75,7 @@ func parseFromGuest(frame []byte) (datagram, bool) {
 	if ip[0]>>4 != 4 || headerSize < ipSize || size < headerSize+udpSize || size > len(ip) || sum(0, ip[:headerSize]) != 0xffff {
 		return datagram{}, false
 	}
-	if ip[9] != protocolUDP || be.Uint16(ip[6:])&fragmentBits != 0 || !bytes.Equal(ip[12:16], guestIP) || !bytes.Equal(ip[16:20], hostIP) {
+	if ip[9] != protocolUDP || be.Uint16(ip[6:])&fragmentBits != 0 || !bytes.Equal(ip[12:16], g.ip[:]) || !bytes.Equal(ip[16:20], hostIP) {
 		return datagram{}, false
 	}
 	udp := ip[headerSize:size]

@@ -1,10 +1,12 @@
-// Package relay forwards UDP ports of the host into a QEMU guest.
+// Package relay carries a QEMU guest's frames.
 //
-// QEMU's user network forwards UDP itself, but when it is restricted it drops every datagram from
-// the guest, replies included. So the relay sits on a hub beside it:
+//	guest's NIC ─ relay ┬ QEMU's user network: ARP, DHCP, TFTP, TCP forwards
+//	                    ├ UDP sockets ─ clients
+//	                    └ switch ─ other guests' relays
 //
-//	guest's NIC ─ hub ┬ user network: ARP, DHCP, TCP forwards
-//	                  └ relay ─ UDP sockets ─ clients
+// The user network forwards UDP itself, but when it is restricted it drops every datagram from the
+// guest, replies included, and resets every TCP connection that it overhears. So it is given only
+// the frames that are meant for it.
 //
 // The guest sees each client as a port on the host's address, and can reach only those.
 package relay
@@ -38,14 +40,25 @@ type client struct {
 	address netip.AddrPort
 }
 
-// Relay is a set of forwarded ports. The zero value has none.
+// Relay is one guest's connection.
 type Relay struct {
+	guest
+	peers    *Switch
+	inbox    chan []byte // Frames from other guests, each after its length.
 	forwards []forward
 
 	mu      sync.Mutex
 	ports   map[client]uint16
 	clients map[uint16]client
 	turn    uint16
+}
+
+// New returns a relay for the NIC with these addresses.
+func New(mac [6]byte, ip netip.Addr) *Relay {
+	return &Relay{
+		guest: guest{mac, ip.As4()}, inbox: make(chan []byte, inboxFrames),
+		ports: map[client]uint16{}, clients: map[uint16]client{},
+	}
 }
 
 // Listen takes a port of the host, to forward it once Serve runs.
@@ -58,27 +71,37 @@ func (r *Relay) Listen(host netip.AddrPort, guestPort uint16) error {
 	return socket.SetReadBuffer(socketBuffer)
 }
 
-// Close frees the host's ports.
+// Close frees the host's ports, and leaves the switch.
 func (r *Relay) Close() {
+	if r.peers != nil {
+		r.peers.leave(r)
+	}
 	for _, f := range r.forwards {
 		_ = f.socket.Close() // It holds nothing to flush, and may be closed already.
 	}
 }
 
-// Serve relays between the ports and QEMU's hub until the hub's end closes, and then closes r.
-// Each Write on hub must be atomic, as it is on a [net.Conn].
-func (r *Relay) Serve(hub io.ReadWriter) {
-	r.ports, r.clients = map[client]uint16{}, map[uint16]client{}
+// Serve relays until QEMU closes its sockets for the NIC and the user network, and then closes r.
+// Each Write on them must be atomic, as it is on a [net.Conn].
+func (r *Relay) Serve(nic, user io.ReadWriter) {
 	var inbound sync.WaitGroup
 	for _, f := range r.forwards {
-		inbound.Go(func() { r.toGuest(f, hub) })
+		inbound.Go(func() { r.toGuest(f, nic) })
 	}
-	r.fromGuest(bufio.NewReader(hub))
+	// A write fails only when QEMU is gone, which the reads notice.
+	inbound.Go(func() { eachFrame(user, func(packet []byte) { _, _ = nic.Write(packet) }) })
+	inbound.Go(func() {
+		for packet := range r.inbox {
+			_, _ = nic.Write(packet)
+		}
+	})
+	eachFrame(nic, func(packet []byte) { r.fromGuest(packet, user) })
 	r.Close()
+	close(r.inbox)
 	inbound.Wait()
 }
 
-func (r *Relay) toGuest(f forward, hub io.Writer) {
+func (r *Relay) toGuest(f forward, nic io.Writer) {
 	payload := make([]byte, maxPayload+1)
 	frame := make([]byte, lengthSize)
 	for {
@@ -89,37 +112,54 @@ func (r *Relay) toGuest(f forward, hub io.Writer) {
 		if err != nil || n > maxPayload {
 			continue
 		}
-		frame = appendToGuest(frame[:lengthSize], datagram{r.portOf(client{f, from}), f.guestPort, payload[:n]})
+		frame = r.appendToGuest(frame[:lengthSize], datagram{r.portOf(client{f, from}), f.guestPort, payload[:n]})
 		be.PutUint32(frame, uint32(len(frame)-lengthSize))
-		if _, err := hub.Write(frame); err != nil {
+		if _, err := nic.Write(frame); err != nil {
 			return
 		}
 	}
 }
 
-func (r *Relay) fromGuest(hub io.Reader) {
-	buffer := make([]byte, maxFrameSize)
+// eachFrame hands over each Ethernet frame of a stream with the length before it.
+func eachFrame(stream io.Reader, handle func(packet []byte)) {
+	reader, buffer := bufio.NewReader(stream), make([]byte, lengthSize+maxFrameSize)
 	for {
-		if _, err := io.ReadFull(hub, buffer[:lengthSize]); err != nil || be.Uint32(buffer) > maxFrameSize {
+		if _, err := io.ReadFull(reader, buffer[:lengthSize]); err != nil || be.Uint32(buffer) > maxFrameSize {
 			return
 		}
-		frame := buffer[:be.Uint32(buffer)]
-		if _, err := io.ReadFull(hub, frame); err != nil {
+		packet := buffer[:lengthSize+be.Uint32(buffer)]
+		if _, err := io.ReadFull(reader, packet[lengthSize:]); err != nil {
 			return
 		}
-		if d, ok := parseFromGuest(frame); ok {
-			r.deliver(d)
+		if len(packet) >= lengthSize+ethernetSize {
+			handle(packet)
 		}
 	}
 }
 
-func (r *Relay) deliver(d datagram) {
+func (r *Relay) fromGuest(packet []byte, user io.Writer) {
+	frame := packet[lengthSize:]
+	if d, ok := r.parseFromGuest(frame); ok && r.deliver(d) {
+		return
+	}
+	if to := [6]byte(frame); to == [6]byte(hostMAC) || isGroup(to) {
+		_, _ = user.Write(packet) // As in Serve.
+	}
+	if r.peers != nil {
+		r.peers.pass(r, packet)
+	}
+}
+
+// deliver reports whether d is for a client.
+func (r *Relay) deliver(d datagram) bool {
 	r.mu.Lock()
 	to, known := r.clients[d.hostPort]
 	r.mu.Unlock()
-	if known && to.guestPort == d.guestPort {
-		_, _ = to.socket.WriteToUDPAddrPort(d.payload, to.address) // UDP may lose it.
+	if !known || to.guestPort != d.guestPort {
+		return false
 	}
+	_, _ = to.socket.WriteToUDPAddrPort(d.payload, to.address) // UDP may lose it.
+	return true
 }
 
 func (r *Relay) portOf(c client) uint16 {

@@ -34,18 +34,63 @@ func TestSumMatchesRFC1071(t *testing.T) {
 	}
 }
 
-func TestEachClientGetsOnlyItsReplies(t *testing.T) {
-	var r Relay
-	must(t, r.Listen(netip.MustParseAddrPort("127.0.0.1:0"), 7000))
-	hub, guest := net.Pipe()
+var first, second = guest{[6]byte{2, 5: 1}, [4]byte{10, 0, 2, 15}}, guest{[6]byte{2, 5: 2}, [4]byte{10, 0, 2, 16}}
+
+func relayFor(g guest) *Relay { return New(g.mac, netip.AddrFrom4(g.ip)) }
+
+// serve returns QEMU's ends of a running relay.
+func serve(t *testing.T, r *Relay) (nic, user net.Conn) {
+	nic, ourNIC := net.Pipe()
+	user, ourUser := net.Pipe()
 	done := make(chan struct{})
-	go func() { r.Serve(hub); close(done) }()
+	go func() { r.Serve(ourNIC, ourUser); close(done) }()
 	deadline := time.Now().Add(30 * time.Second)
-	must(t, guest.SetDeadline(deadline))
-	send := func(frame []byte) {
-		_, err := guest.Write(append(be.AppendUint32(nil, uint32(len(frame))), frame...))
-		must(t, err)
+	must(t, nic.SetDeadline(deadline), user.SetDeadline(deadline))
+	t.Cleanup(func() { must(t, nic.Close(), user.Close()); <-done })
+	return nic, user
+}
+
+func sendOn(t *testing.T, to net.Conn, frame []byte) {
+	_, err := to.Write(append(be.AppendUint32(nil, uint32(len(frame))), frame...))
+	must(t, err)
+}
+
+func TestFramesGoOnlyWhereTheyAreMeant(t *testing.T) {
+	var peers Switch
+	a, b := relayFor(first), relayFor(second)
+	must(t, a.Join(&peers), b.Join(&peers))
+	if relayFor(first).Join(&peers) == nil {
+		t.Error("two guests have one address")
 	}
+	nicA, userA := serve(t, a)
+	nicB, _ := serve(t, b)
+	frameTo := func(mac []byte) []byte { return slices.Concat(mac, make([]byte, 8)) }
+	expect := func(at net.Conn, mac []byte) {
+		t.Helper()
+		got := make([]byte, lengthSize+ethernetSize)
+		if _, err := io.ReadFull(at, got); err != nil || !bytes.Equal(got[lengthSize:], frameTo(mac)) {
+			t.Fatalf("got %x, %v; want a frame to %x", got, err, mac)
+		}
+	}
+	everyone := bytes.Repeat([]byte{0xff}, 6)
+	sendOn(t, nicA, frameTo(second.mac[:]))
+	sendOn(t, nicA, frameTo(hostMAC))
+	expect(userA, hostMAC)
+	sendOn(t, nicA, frameTo(everyone))
+	expect(userA, everyone)
+	expect(nicB, second.mac[:])
+	expect(nicB, everyone)
+	sendOn(t, userA, frameTo(first.mac[:]))
+	expect(nicA, first.mac[:])
+}
+
+func TestEachClientGetsOnlyItsReplies(t *testing.T) {
+	r := relayFor(first)
+	must(t, r.Listen(netip.MustParseAddrPort("127.0.0.1:0"), 7000))
+	guest, user := serve(t, r)
+	go eachFrame(user, func([]byte) {})
+	deadline := time.Now().Add(30 * time.Second)
+	send := func(frame []byte) { sendOn(t, guest, frame) }
 
 	names, clients, frames := []string{"one", "two"}, []net.Conn{}, [][]byte{}
 	for _, name := range names {
@@ -59,8 +104,8 @@ func TestEachClientGetsOnlyItsReplies(t *testing.T) {
 		must(t, oversizeErr, writeErr, readErr, c.SetDeadline(deadline))
 		clients, frames = append(clients, c), append(frames, frame[lengthSize:])
 	}
-	send(echo(appendToGuest(nil, datagram{firstPort, 7001, []byte("from a port that is not forwarded")})))
-	send(echo(appendToGuest(nil, datagram{firstPort + 2, 7000, []byte("to no client")})))
+	send(echo(first.appendToGuest(nil, datagram{firstPort, 7001, []byte("from a port that is not forwarded")})))
+	send(echo(first.appendToGuest(nil, datagram{firstPort + 2, 7000, []byte("to no client")})))
 	send(echo(frames[1]))
 	send(echo(frames[0]))
 	for i, c := range clients {
@@ -69,12 +114,10 @@ func TestEachClientGetsOnlyItsReplies(t *testing.T) {
 			t.Errorf("client %s got %q, %v", names[i], reply[:n], err)
 		}
 	}
-	must(t, guest.Close())
-	<-done
 }
 
 func TestClientTableIsBounded(t *testing.T) {
-	r := Relay{ports: map[client]uint16{}, clients: map[uint16]client{}}
+	r := relayFor(first)
 	for i := range maxClients + 10 {
 		c := client{address: netip.AddrPortFrom(netip.IPv4Unspecified(), uint16(i))}
 		if port := r.portOf(c); port < firstPort || r.clients[port] != c || r.portOf(c) != port {
@@ -88,20 +131,20 @@ func TestClientTableIsBounded(t *testing.T) {
 
 func FuzzFrames(f *testing.F) {
 	f.Add([]byte("odd"), uint16(1))
-	f.Add(echo(appendToGuest(nil, datagram{1, 2, []byte("seed")})), uint16(65535))
+	f.Add(echo(first.appendToGuest(nil, datagram{1, 2, []byte("seed")})), uint16(65535))
 	f.Fuzz(func(t *testing.T, data []byte, port uint16) {
-		if d, ok := parseFromGuest(data); ok && !bytes.Contains(data, d.payload) {
+		if d, ok := first.parseFromGuest(data); ok && !bytes.Contains(data, d.payload) {
 			t.Fatal("the payload is not from the frame")
 		}
 		if len(data) == 0 || len(data) > maxPayload {
 			return
 		}
-		frame := echo(appendToGuest(nil, datagram{port, ^port, data}))
-		if d, ok := parseFromGuest(frame); !ok || d.hostPort != port || d.guestPort != ^port || !bytes.Equal(d.payload, data) {
+		frame := echo(first.appendToGuest(nil, datagram{port, ^port, data}))
+		if d, ok := first.parseFromGuest(frame); !ok || d.hostPort != port || d.guestPort != ^port || !bytes.Equal(d.payload, data) {
 			t.Fatalf("got %v, %t", d, ok)
 		}
 		frame[len(frame)-1] ^= 1
-		if _, ok := parseFromGuest(frame); ok {
+		if _, ok := first.parseFromGuest(frame); ok {
 			t.Fatal("a damaged frame passed")
 		}
 	})

@@ -73,3 +73,29 @@ func FuzzAssemble(f *testing.F) {
 		}
 	})
 }
+
+func TestReadReturnsWhatWasAssembled(t *testing.T) {
+	image, err := Assemble(emptyStub(t), Section{".cmdline", []byte("quiet")}, Section{".linux", []byte("kernel")})
+	sections, readErr := Read(image)
+	if err := errors.Join(err, readErr); err != nil || string(sections[".cmdline"]) != "quiet" || string(sections[".linux"]) != "kernel" {
+		t.Fatalf("got %q, %v", sections, err)
+	}
+	for size := range len(image) {
+		if _, err := Read(image[:size]); err == nil {
+			t.Fatalf("the first %d of %d bytes passed", size, len(image))
+		}
+	}
+	if _, err := Read(emptyStub(t)); err == nil {
+		t.Error("a stub without a kernel passed")
+	}
+}
+
+func FuzzRead(f *testing.F) {
+	image, _ := Assemble(emptyStub(f), Section{".linux", []byte("kernel")})
+	f.Add(image)
+	f.Fuzz(func(t *testing.T, image []byte) {
+		if sections, err := Read(image); err == nil && len(sections[".linux"]) == 0 {
+			t.Fatal("no kernel, and no error")
+		}
+	})
+}
