@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -32,9 +33,13 @@ func (liveDrivers) read(name string) (string, error) {
 		return "", err
 	}
 	defer d.Close()
-	if d.setting == "queues" {
+	switch d.setting {
+	case "queues":
 		c, err := d.GetChannels(d.nic)
 		return formatQueues(c), err
+	case "pause":
+		p, err := d.GetPause(d.nic)
+		return formatPause(p), err
 	}
 	n, _, err := d.field()
 	if err != nil {
@@ -55,8 +60,12 @@ func (liveDrivers) write(name, value string) error {
 		return err
 	}
 	defer d.Close()
-	if d.setting == "queues" {
+	switch d.setting {
+	case "queues":
 		return d.setQueues(value)
+	case "pause":
+		_, err := d.SetPause(d.nic, parsePause(value))
+		return err
 	}
 	n, commit, err := d.field()
 	if err != nil {
@@ -92,10 +101,6 @@ func (d driver) field() (n *uint32, commit func() error, err error) {
 			"adaptive-rx": &c.UseAdaptiveRxCoalesce, "adaptive-tx": &c.UseAdaptiveTxCoalesce,
 		}
 		return fields[d.setting], func() error { _, err := d.SetCoalesce(d.nic, c); return err }, err
-	case "pause-rx", "pause-tx":
-		p, err := d.GetPause(d.nic)
-		fields := map[string]*uint32{"pause-rx": &p.RxPause, "pause-tx": &p.TxPause}
-		return fields[d.setting], func() error { _, err := d.SetPause(d.nic, p); return err }, err
 	case "gro", "lro":
 		features, err := d.Features(d.nic)
 		if n = new(uint32); features[featureNames[d.setting]] {
@@ -141,6 +146,28 @@ func (d driver) setQueues(value string) error {
 	}
 	_, err = d.SetChannels(d.nic, c)
 	return err
+}
+
+// formatPause gives "on" for both ways, "rx", "tx" or "off". It adds ",autoneg" where the link's
+// negotiation overrules that.
+func formatPause(p ethtool.Pause) string {
+	ways := pauseWays[min(p.RxPause, 1)+2*min(p.TxPause, 1)]
+	if p.Autoneg != 0 {
+		return ways + ",autoneg"
+	}
+	return ways
+}
+
+var pauseWays = []string{"off", "rx", "tx", "on"}
+
+func parsePause(value string) (p ethtool.Pause) {
+	ways, negotiated := strings.CutSuffix(value, ",autoneg")
+	if negotiated {
+		p.Autoneg = 1
+	}
+	bits := uint32(max(slices.Index(pauseWays, ways), 0))
+	p.RxPause, p.TxPause = bits&1, bits>>1
+	return p
 }
 
 // setSpread gives the table back to the driver when it covers every queue, so that it follows

@@ -48,3 +48,11 @@ func TestRootTunesAVeth(t *testing.T) {
 		equal(t, "undone", actual(), "3 4 true")
 	})
 }
+
+func TestEveryPauseSettingCanBePutBack(t *testing.T) {
+	for bits := range uint32(8) {
+		p := ethtool.Pause{RxPause: bits & 1, TxPause: bits >> 1 & 1, Autoneg: bits >> 2}
+		equal(t, formatPause(p), parsePause(formatPause(p)), p)
+		equal(t, formatPause(p)+" is off", formatPause(p) == "off", bits == 0)
+	}
+}

@@ -16,7 +16,7 @@ const (
 // The settings of a NIC's driver, named as ethtool does where it has a name.
 var (
 	nicNumbers  = []string{"queues", "rss-queues", "rx-usecs", "tx-usecs"}
-	nicSwitches = []string{"adaptive-rx", "adaptive-tx", "gro", "lro", "pause-rx", "pause-tx"}
+	nicSwitches = []string{"adaptive-rx", "adaptive-tx", "gro", "lro", "pause"}
 )
 
 // ports returns the interfaces beneath any VLANs and bonds among nics, and the others themselves.
