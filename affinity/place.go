@@ -21,11 +21,12 @@ func (p *planner) place() {
 	}
 	nic := p.nic()
 	chosen := p.choose(p.shaped(seats, limit, nic.Node), limit, nic.Node)
-	if len(chosen) < len(p.choose(seats, limit, nic.Node)) {
+	switch {
+	case len(chosen) < len(p.choose(seats, limit, nic.Node)):
 		limitedBy = "on this processor that beats using a far core or a busy L2"
-	} else if len(chosen) < min(limit, len(seats)) {
+	case len(chosen) < min(limit, len(seats)):
 		limitedBy = "that beats handing off to another socket"
-	} else if len(chosen) < limit {
+	case len(chosen) < limit:
 		limitedBy = "there is no other core to use"
 		p.warn("%s share %s: each gets its own with %s", count(len(p.request.Stages), "stage"),
 			count(len(chosen), "thread"), p.moreCores(len(p.request.Stages)-len(chosen)))

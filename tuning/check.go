@@ -78,7 +78,7 @@ func (t *Tuning) Check() ([]Finding, error) {
 func join(findings []Finding, f Finding) []Finding {
 	for i, g := range findings {
 		if g.State == f.State && g.Wanted == f.Wanted && g.Actual == f.Actual && g.Note == f.Note {
-			findings[i].Where = append(g.Where, f.Where...)
+			findings[i].Where = append(findings[i].Where, f.Where...)
 			return findings
 		}
 	}
