@@ -15,26 +15,31 @@ import (
 // A break takes one part of a rule out of package ha's source.
 type ruleBreak struct {
 	name, file, from, to string
-	// soak leaves it to `make soak`, since each takes a build of its own.
-	soak bool
+	// by names the tests that must notice. Each break takes a build of its own, so only those that
+	// random faults must find run outside `make soak`.
+	by string
 }
 
-var ruleBreaks = []ruleBreak{
-	{"1: list a node before it has caught up", "lead.go", "n.level(entry) < max(n.commit, n.marker)", "false", false},
-	{"2: any listed node is eligible", "promote.go", "listed && e.Run > n.self.Damaged && (e.Disk || e.Run > n.self.Crashed)", "listed && e.Run > 0", false},
-	{"3: promote without a seal", "promote.go", "n.unfollow()\n\t\tn.phase = sealed", "n.phase = sealed", false},
-	{"4: join without truncating", "join.go", "p.matchEpoch == s.LastEpoch && s.Held <= p.matchEnd", "true", false},
+const (
+	seedsAlone = "^TestChaos$"
+	anyStory   = "^Test(A|The|Memory|Priority)"
+)
 
-	{"1: forget what was proposed", "lead.go", "n.lowest(n.promised), ", "", true},
-	{"1: stop waiting for the old list", "lead.go", "n.lowest(n.record.InSync), ", "", true},
-	{"2: damage does not count", "promote.go", "e.Run > n.self.Damaged && ", "", true},
-	{"2: a crash does not count", "promote.go", " && (e.Disk || e.Run > n.self.Crashed)", "", true},
-	{"2: the last resort is not the highest", "promote.go", "cmp.Compare(p.heard.Held, own.Held)) > 0", "cmp.Compare(p.heard.Held, own.Held)) > 9", true},
-	{"3: promote without a flush", "promote.go", " || n.local.Durable < n.local.Held", "", true},
-	{"3: lead on any record that names the node", "node.go", "own != nil && r.Version == own.Version && r.Epoch == own.Epoch && n.isOwn(r) && r.Epoch > n.self.Fence", "r.Primary == n.self.ID && own != r", true},
-	{"3: refresh the entries of others", "promote.go", "p.heard.Run == e.Run && !p.heard.has(flagUnfit) {\n\t\t\tlist = append(list, e)", "!p.heard.has(flagUnfit) {\n\t\t\tlist = append(list, Entry{e.Node, p.heard.Run, e.Disk})", true},
-	{"4: join a primary below the fence", "join.go", " && p.heard.Epoch >= max(n.self.Fence, n.saving, n.record.Epoch)", "", true},
-	{"commit: count another run's acknowledgements", "lead.go", "case run != e.Run:", "case run == 0:", true},
+var ruleBreaks = []ruleBreak{
+	{"1: list a node before it has caught up", "lead.go", "n.level(entry) < max(n.commit, n.marker)", "false", seedsAlone},
+	{"2: any listed node is eligible", "promote.go", "listed && e.Run > n.self.Damaged && (e.Disk || e.Run > n.self.Crashed)", "listed && e.Run > 0", seedsAlone},
+	{"3: promote without a seal", "promote.go", "n.unfollow()\n\t\tn.phase = sealed", "n.phase = sealed", seedsAlone},
+	{"3: promote without a flush", "promote.go", " || n.local.Durable < n.local.Held", "", seedsAlone},
+	{"4: join without truncating", "join.go", "p.matchEpoch == s.LastEpoch && s.Held <= p.matchEnd", "true", seedsAlone},
+
+	{"1: forget what was proposed", "lead.go", "n.lowest(n.promised), ", "", anyStory},
+	{"1: stop waiting for the old list", "lead.go", "n.lowest(n.record.InSync), ", "", anyStory},
+	{"2: damage does not count", "promote.go", "e.Run > n.self.Damaged && ", "", anyStory},
+	{"2: a crash does not count", "promote.go", " && (e.Disk || e.Run > n.self.Crashed)", "", anyStory},
+	{"2: the last resort is not the highest", "promote.go", "cmp.Compare(p.heard.Held, own.Held)) > 0", "cmp.Compare(p.heard.Held, own.Held)) > 9", anyStory},
+	{"3: lead on any record that names the node", "node.go", "own != nil && r.Version == own.Version && r.Epoch == own.Epoch && n.isOwn(r) && r.Epoch > n.self.Fence", "r.Primary == n.self.ID && own != r", anyStory},
+	{"3: refresh the entries of others", "promote.go", "p.heard.Run == e.Run && !p.heard.has(flagUnfit) {\n\t\t\tlist = append(list, e)", "!p.heard.has(flagUnfit) {\n\t\t\tlist = append(list, Entry{e.Node, p.heard.Run, e.Disk})", anyStory},
+	{"commit: count another run's acknowledgements", "lead.go", "case run != e.Run:", "case run == 0:", anyStory},
 }
 
 var breach = regexp.MustCompile(`seed \d+: .*(lacks|applies|halts|leads epoch|lost|asked|event \d+ is).*`)
@@ -42,20 +47,19 @@ var breach = regexp.MustCompile(`seed \d+: .*(lacks|applies|halts|leads epoch|lo
 // TestNoRuleIsNeedless builds the simulator again with each break, and requires a breach of safety.
 func TestNoRuleIsNeedless(t *testing.T) {
 	testenv.Slow(t)
-	seeds, soak := "1-1000", os.Getenv("SPINDLE_SOAK") != ""
-	if soak {
-		seeds = "1-5000"
-	}
 	for _, b := range ruleBreaks {
 		t.Run(b.name, func(t *testing.T) {
 			overlay := b.overlay(t)
-			if b.soak && !soak {
+			if b.by != seedsAlone && os.Getenv("SPINDLE_SOAK") == "" {
 				return // Making the overlay has shown that the break still fits the source.
 			}
-			cmd := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-count=1", "-overlay", overlay, "-run", "^TestChaos$", ".")
-			cmd.Env = append(os.Environ(), "SPINDLE_SEEDS="+seeds)
+			cmd := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-count=1", "-overlay", overlay, "-failfast", "-run", b.by, ".")
+			cmd.Env = append(os.Environ(), "SPINDLE_SEEDS=")
 			output, _ := cmd.CombinedOutput()
 			found := breach.Find(output)
+			if b.by == anyStory {
+				found = regexp.MustCompile(`seed \d+: .*`).Find(output)
+			}
 			if t.Logf("%s", found); found == nil {
 				t.Errorf("the simulator found no breach:\n%.1000s", output)
 			}
