@@ -69,7 +69,11 @@ func (s *Socket) setUp(sends bool) error {
 }
 
 func (s *Socket) registerFrames(count int) ([]byte, error) {
-	frames, err := s.mmap(-1, 0, count*frameBytes, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	const private = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
+	frames, err := s.mmap(-1, 0, count*frameBytes, private|unix.MAP_HUGETLB|unix.MAP_HUGE_2MB)
+	if err != nil { // No huge pages are set aside, or too few.
+		frames, err = s.mmap(-1, 0, count*frameBytes, private)
+	}
 	if err != nil {
 		return nil, err
 	}
