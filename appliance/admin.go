@@ -37,7 +37,7 @@ type (
 		arguments() string
 	}
 	adminResult interface {
-		Status | Snapshot | KeySummary | Switched | nodeLog
+		Status | Snapshot | TuningReport | KeySummary | Switched | nodeLog
 	}
 	nothing struct{}
 )
@@ -75,6 +75,7 @@ func (n *Node) adminRoutes() http.Handler {
 	routes.Handle("GET /status", answer(func(context.Context) (Status, error) { return n.Status(), nil }))
 	routes.Handle("GET /log", answer(n.ownLog))
 	routes.HandleFunc("GET /watch", n.serveWatch)
+	routes.Handle("GET /tuning", answer(n.config.checkTuning))
 	routes.Handle("POST /snapshot", logged(n, "snapshot", func(ctx context.Context, _ nothing) (Snapshot, error) { return n.Snapshot(ctx) }))
 	routes.Handle("POST /pause", logged(n, "pause", func(ctx context.Context, _ nothing) (Status, error) {
 		err := n.Pause(ctx)
@@ -105,7 +106,7 @@ func (n *Node) adminRoutes() http.Handler {
 
 // onlyLooks is true of the requests that a reader may make.
 func onlyLooks(r *http.Request) bool {
-	return r.Method == http.MethodGet && (r.URL.Path == "/status" || r.URL.Path == "/log" || r.URL.Path == "/watch")
+	return r.Method == http.MethodGet && (r.URL.Path == "/status" || r.URL.Path == "/log" || r.URL.Path == "/watch" || r.URL.Path == "/tuning")
 }
 
 // guarded demands a key if the node has keys, and logs what each operator asks for.

@@ -17,7 +17,7 @@ func Boot(ctx context.Context, newService func() service.Service, log *slog.Logg
 }
 
 func boot(ctx context.Context, newService func() service.Service, log *slog.Logger) error {
-	system, err := image.Boot(log)
+	system, err := image.Boot(log, wantedCmdline)
 	if err != nil {
 		return err
 	}
@@ -25,15 +25,11 @@ func boot(ctx context.Context, newService func() service.Service, log *slog.Logg
 	if err != nil {
 		return fmt.Errorf("spindle.toml on the configuration partition: %w", err)
 	}
-	address, err := system.Connect(ctx, c.Network)
-	if err != nil {
+	c.Log = log
+	if c, err = prepareMachine(ctx, system, c); err != nil {
 		return err
 	}
-	c.Data, c.Log = system.DataDir, log
-	if c.Keys != "" { // It names the file as it was on the machine that built the image.
-		c.Keys = system.KeyFile
-	}
-	if err := Run(ctx, c.on(address.Addr()), newService); err != nil {
+	if err := Run(ctx, c, newService); err != nil {
 		return err
 	}
 	return system.PowerOff()

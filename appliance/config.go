@@ -63,11 +63,14 @@ type Config struct {
 	// Cluster is nil for a lone node.
 	Cluster *Cluster `toml:"cluster"`
 
-	// Network is used only by a booted image.
-	Network image.Network `toml:"network"`
+	// Network and JournalDisk are used only by a booted image.
+	Network     image.Network     `toml:"network"`
+	JournalDisk image.JournalDisk `toml:"journal_disk"`
 
 	// Log gets the node's alarms. The default is slog.Default.
 	Log *slog.Logger `toml:"-"`
+
+	server *server // Nil outside a booted image.
 }
 
 // Thread places stages by hand.

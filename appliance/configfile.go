@@ -12,5 +12,9 @@ func ParseConfig(text []byte) (Config, error) {
 	if len(text) > MaxConfigSize {
 		return Config{}, fmt.Errorf("a configuration may have at most %d bytes: check that this is the right file", MaxConfigSize)
 	}
-	return tomlfile.Parse[Config](text)
+	c, err := tomlfile.Parse[Config](text)
+	if err != nil {
+		return c, err
+	}
+	return c, c.checkMachine()
 }

@@ -3,6 +3,7 @@ package appliance
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/appliance/internal/keeper"
@@ -28,6 +29,8 @@ type Status struct {
 	Cluster *ClusterStatus `json:"cluster"`
 	// Keys is nil for a node without.
 	Keys *KeySummary `json:"keys"`
+	// Machine is nil outside a booted image.
+	Machine *MachineStatus `json:"machine"`
 
 	Listen     netip.AddrPort `json:"listen"`
 	Feed       netip.AddrPort `json:"feed"`
@@ -86,6 +89,10 @@ func (n *Node) Status() Status {
 		for _, warning := range s.Keys.Warnings {
 			s.Alarms = append(s.Alarms, "keys: "+warning)
 		}
+	}
+	s.Alarms = append(s.Alarms, clockAlarms(time.Now(), n.pipeline.Time())...)
+	if server := n.config.server; server != nil {
+		server.describe(&s, n.config.Data)
 	}
 	s.DirectIO, _ = n.state.Log.DirectIO()
 	for _, t := range n.threads.all {

@@ -42,6 +42,7 @@ func PlanRequest(c Config) affinity.Request {
 type threads struct {
 	topology *affinity.Topology
 	plan     *affinity.Plan
+	server   *server // Nil outside a booted image.
 	all      []*thread
 	running  sync.WaitGroup
 }
@@ -54,14 +55,16 @@ type thread struct {
 }
 
 func newThreads(c Config, nic string, sockets map[string][]int) (t *threads, err error) {
-	t = new(threads)
+	t = &threads{server: c.server}
 	if t.topology, err = affinity.Discover(""); err != nil {
 		return nil, err
 	}
 	request := PlanRequest(c)
 	request.NIC = nic
-	if t.plan, err = affinity.NewPlan(t.topology, request); err != nil {
-		return nil, err
+	if t.plan = c.server.plan(t.topology); t.plan == nil {
+		if t.plan, err = affinity.NewPlan(t.topology, request); err != nil {
+			return nil, err
+		}
 	}
 	for _, planned := range append(slices.Clone(t.plan.Threads), blockingThreads(c)...) {
 		waiter, err := busyspin.NewWaiter(waitOptions(planned, c, sockets))
@@ -116,6 +119,9 @@ func (t *threads) waiters() map[string]ring.Waiter {
 
 // start returns once every thread is in its place.
 func (t *threads) start(p *pipeline.Pipeline) error {
+	if t.server != nil {
+		t.server.beforeServing(p.Time())
+	}
 	if slices.ContainsFunc(t.all, func(t *thread) bool { return t.CPU != affinity.Unpinned }) {
 		if err := affinity.Confine(t.plan.Housekeeping); err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/netpath"
+	"github.com/spindle/spindle/tuning"
 )
 
 type statusCommand struct {
@@ -48,6 +49,9 @@ func describeStatus(w io.Writer, s appliance.Status) {
 	}
 	fmt.Fprintf(w, "  UDP sockets\t%s dropped\n", number(s.KernelDropped))
 	fmt.Fprintf(w, "direct I/O\t%s\n", choose(s.DirectIO, "yes", "no"))
+	if s.Machine != nil {
+		describeMachine(w, s.Machine)
+	}
 	fmt.Fprintf(w, "datagrams\t%s refused, %s malformed, %s denied, %s challenged, %s unsent; %s refused by the feed; %s repeated requests\n",
 		number(s.Refused), number(s.Malformed), number(s.Denied), number(s.Challenged), number(s.Unsent), number(s.FeedRefused), number(s.Repeats))
 	if s.Cluster != nil {
@@ -63,6 +67,30 @@ func describeStatus(w io.Writer, s appliance.Status) {
 	list(w, "Alarms:", s.Alarms)
 	list(w, "Missing:", s.Missing)
 	list(w, "At start:", s.Notices)
+}
+
+func describeMachine(w io.Writer, m *appliance.MachineStatus) {
+	fmt.Fprintf(w, "booted\tfrom %s%s\n", cmp.Or(m.Slot, "the network"), choose(m.Restarted, ", and again by kexec", ""))
+	fmt.Fprintf(w, "profile\t%s, for %s\n", m.Profile, m.Processor)
+	fmt.Fprintf(w, "tuning\t%d in effect, %d absent, %d refused, %d drifted; isolated CPUs: %s\n", m.Findings[tuning.OK], m.Findings[tuning.Absent],
+		m.Findings[tuning.Refused], m.Findings[tuning.Drift], cmp.Or(m.Isolated.String(), "none"))
+	for _, f := range m.Drift {
+		fmt.Fprintf(w, "  %s\twanted %q, actual %q\n", f.Knob, f.Wanted, f.Actual)
+	}
+	fmt.Fprintf(w, "memory\t%s MiB locked, and %s MiB in huge pages\n", number(m.LockedBytes>>20), number(m.HugePageBytes>>20))
+	fmt.Fprintf(w, "disk\t%s MiB\n", number(m.DataBytes>>20))
+	for _, link := range m.Links {
+		fmt.Fprintf(w, "link\t%v on %s%s\n", link.Address, link.Identity, choose(link.VLAN != 0, fmt.Sprint(", VLAN ", link.VLAN), ""))
+	}
+	switch c := m.Clock; {
+	case len(c.Servers) == 0:
+		fmt.Fprint(w, "clock\tno NTP server is named, by the configuration or by DHCP\n")
+	case c.Answered == 0:
+		fmt.Fprintf(w, "clock\tno answer from %v\n", c.Servers)
+	default:
+		fmt.Fprintf(w, "clock\toffset %v, by %d of %d NTP servers; stepped by %v at boot\n",
+			time.Duration(c.OffsetUs)*time.Microsecond, c.Answered, len(c.Servers), time.Duration(c.SteppedUs)*time.Microsecond)
+	}
 }
 
 func describeNIC(w io.Writer, nic netpath.NIC) {

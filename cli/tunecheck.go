@@ -2,9 +2,11 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"slices"
 
 	"github.com/spindle/spindle/tuning"
@@ -12,6 +14,8 @@ import (
 
 type tuneCheckCommand struct {
 	tuningFlags
+	Admin address `placeholder:"ADDR" help:"Ask the booted image with this admin port, which goes by its own configuration."`
+	adminKeyFlag
 	jsonFlag
 }
 
@@ -25,24 +29,36 @@ type tuneCheckReport struct {
 
 func (*tuneCheckCommand) Help() string { return example("tune check --config node.toml --nic eth0") }
 
-func (c *tuneCheckCommand) Run(*environment) error {
+func (c *tuneCheckCommand) check(ctx context.Context) (tuneCheckReport, error) {
+	if c.Admin.IsValid() {
+		if !reflect.ValueOf(c.tuningFlags).IsZero() {
+			return tuneCheckReport{}, errors.New("a booted node goes by its own machine and configuration: leave out --admin, or the flags that describe them")
+		}
+		r, err := c.remote(c.Admin).CheckTuning(ctx)
+		return tuneCheckReport{r.Profile.Name, r.Cmdline, tuning.Drifted(r.Findings), r.Findings, notices(&r.Profile)}, err
+	}
 	t, err := c.tuning()
 	if err != nil {
-		return err
+		return tuneCheckReport{}, err
 	}
 	findings, checkErr := t.Check()
 	rivals, rivalsErr := t.Rivals()
-	if err := cmp.Or(checkErr, rivalsErr); err != nil {
+	return tuneCheckReport{t.Profile.Name, t.Cmdline(), tuning.Drifted(findings), findings, append(notices(t.Profile), rivals...)}, cmp.Or(checkErr, rivalsErr)
+}
+
+func (c *tuneCheckCommand) Run(env *environment) error {
+	result, err := c.check(env.ctx)
+	if err != nil {
 		return err
 	}
-	result := tuneCheckReport{t.Profile.Name, t.Cmdline(), tuning.Drifted(findings), findings, append(notices(t.Profile), rivals...)}
 	err = report(c.jsonFlag, result, func(w io.Writer, r tuneCheckReport) {
 		fmt.Fprintf(w, "Profile: %s\n", r.Profile)
 		describeFindings(w, r.Findings)
 		list(w, "Warnings:", r.Warnings)
 	})
 	if err == nil && result.Drift {
-		return errors.New("the machine is not tuned as its profile wants: `spindle tune apply` shows what to change")
+		cure := choose(c.Admin.IsValid(), "`spindle status` says if its boot fell short", "`spindle tune apply` shows what to change")
+		return errors.New("the machine is not tuned as its profile wants: " + cure)
 	}
 	return err
 }

@@ -1,12 +1,12 @@
 package image
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -41,7 +41,7 @@ type System struct {
 	Config []byte
 	// KeyFile is the path of node.key on that partition, which may be absent.
 	KeyFile string
-	// DataDir is a folder on the data partition, empty at the first boot.
+	// DataDir is a folder on the data partition, empty at the first boot. See [System.OpenData].
 	DataDir string
 	// BootDevice is the device file of the EFI partition, which Boot leaves unmounted.
 	BootDevice string
@@ -50,14 +50,22 @@ type System struct {
 	// Slot is the name in EFI/Linux of the file that booted, as the boot loader left it: with its
 	// count of tries, if it has one. It is empty after a network boot.
 	Slot string
+	// Restarted means that the kernel was started a second time, by kexec.
+	Restarted bool
+	// Untuned says why the kernel lacks the command line that was wanted. It is usually nil.
+	Untuned error
+	// Notices say what else an operator should know of this boot.
+	Notices []string
 
-	log       *slog.Logger
-	loading   sync.Mutex // Guards drivers.
-	drivers   *drivers.Loader
-	bootGUID  string
-	devices   disk.Devices
-	running   context.Context // Ends at PowerOff.
-	stopTasks context.CancelFunc
+	log          *slog.Logger
+	loading      sync.Mutex // Guards drivers.
+	drivers      *drivers.Loader
+	origin       provenance
+	dataFault    error        // Why the data partition is not mounted.
+	leasedClocks []netip.Addr // NTP servers from DHCP.
+	devices      disk.Devices
+	running      context.Context // Ends at PowerOff.
+	stopTasks    context.CancelFunc
 }
 
 // IsInit reports whether the kernel started this process as the image's /init. It is false for
@@ -82,12 +90,16 @@ func isFreshInitramfs(root string) bool {
 
 // Boot readies the machine, all but its network. Call it once. It does nothing and fails unless
 // [IsInit]; otherwise pass its error to [Halt].
-func Boot(log *slog.Logger) (*System, error) {
+//
+// Once it has read the configuration, it asks wanted for the kernel's command line. Unless that is
+// empty, it restarts the kernel with it, and the program begins again. A data partition that cannot
+// be mounted is no error here, so that the network can come up: [System.OpenData] reports it.
+func Boot(log *slog.Logger, wanted func(*System) (cmdline string)) (*System, error) {
 	if !IsInit() {
 		return nil, errNotInit
 	}
 	const fatal, optional = true, false
-	s := &System{log: log, KeyFile: filepath.Join(configMount, keyName), DataDir: dataMount + "/node"}
+	s := &System{log: log, KeyFile: filepath.Join(configMount, keyName), DataDir: filepath.Join(dataMount, nodeFolder)}
 	for _, step := range []struct {
 		name  string
 		run   func() error
@@ -97,21 +109,27 @@ func Boot(log *slog.Logger) (*System, error) {
 		{"load file system drivers", s.loadFileSystems, fatal},
 		{"load device drivers", s.probeDevices, optional},
 		{"bring up loopback", network.Loopback, fatal},
-		{"ask the firmware which disk booted", s.readBootGUID, optional},
+		{"ask the firmware which disk booted", mountVariables, optional},
 		{"find the disk", s.findDisk, fatal},
 		{"read the configuration partition", s.readConfig, fatal},
-		{"mount the data partition", s.mountData, fatal},
+		{"restart the kernel", func() error { s.restart(wanted(s)); return nil }, optional},
+		{"grow the data partition", s.growPartition, optional},
+		{"mount the data partition", s.mountData, optional},
 	} {
 		if err := step.run(); err != nil && step.fatal {
 			return nil, fmt.Errorf("%s: %w", step.name, err)
 		} else if err != nil {
-			log.Warn("could not "+step.name, "error", err)
+			s.notice(fmt.Sprintf("could not %s: %v", step.name, err))
 		}
 	}
-	s.BootDevice, s.ConfigDevice = s.devices.Boot, s.devices.Config
 	s.running, s.stopTasks = context.WithCancel(context.Background())
-	log.Info("booted", "config", s.devices.Config, "data", s.devices.Data)
+	log.Info("booted", "config", s.devices.Config, "data", s.devices.Data, "slot", s.Slot)
 	return s, nil
+}
+
+func (s *System) notice(text string) {
+	s.log.Warn(text)
+	s.Notices = append(s.Notices, text)
 }
 
 func mountKernelFileSystems() error {
@@ -160,16 +178,7 @@ func (s *System) probeDevices() error {
 	return s.drivers.Probe(os.DirFS("/sys"))
 }
 
-func (s *System) readBootGUID() error {
-	if err := mount("efivarfs", efivarsDir, "efivarfs", inert|unix.MS_RDONLY); err != nil {
-		return err
-	}
-	s.bootGUID = loaderVariable("LoaderDevicePartUUID")
-	// The loader renames a file whose tries it counts before starting it.
-	path := cmp.Or(loaderVariable("LoaderBootCountPath"), loaderVariable("LoaderEntrySelected"))
-	s.Slot = path[strings.LastIndex(path, `\`)+1:]
-	return nil
-}
+func mountVariables() error { return mount("efivarfs", efivarsDir, "efivarfs", inert|unix.MS_RDONLY) }
 
 // loaderVariable is empty if systemd-boot did not set it.
 func loaderVariable(name string) string {
@@ -178,18 +187,28 @@ func loaderVariable(name string) string {
 	return strings.ReplaceAll(string(variable[min(4, len(variable)):]), "\x00", "")
 }
 
-// findDisk waits, because controllers find their disks in the background. Those may need further
-// drivers.
-func (s *System) findDisk() (err error) {
-	for deadline := time.Now().Add(diskTimeout); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		if s.devices, err = disk.Find("/", s.bootGUID); !errors.Is(err, disk.ErrNotFound) {
-			return err
-		}
-		if err := s.probeDevices(); err != nil {
-			s.log.Warn("could not load device drivers", "error", err)
-		}
+func (s *System) findDisk() error {
+	cmdline, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return err
 	}
-	return fmt.Errorf("%w after %v: put the image on an NVMe, SATA (AHCI) or virtio disk", err, diskTimeout)
+	s.origin = provenanceOf(string(cmdline), loaderVariable)
+	err = s.awaitDisk(context.Background(), func() (err error) {
+		s.devices, err = disk.Find("/", s.origin.disk)
+		return err
+	})
+	if errors.Is(err, disk.ErrNotFound) {
+		return fmt.Errorf("%w: the node needs one with the partitions spindle-config and spindle-data, so flash the image to it", err)
+	}
+	s.BootDevice, s.ConfigDevice, s.Slot, s.Restarted = s.devices.Boot, s.devices.Config, s.origin.slot, s.origin.restarted
+	return err
+}
+
+func (s *System) restart(cmdline string) {
+	swapNote := func(set bool) (bool, error) { return disk.SwapNote(s.devices.Disk, set) }
+	if s.Untuned = s.origin.restartOnce(cmdline, swapNote, s.kexec); s.Untuned != nil {
+		s.log.Warn("the kernel goes on without its tuned command line", "cause", s.Untuned)
+	}
 }
 
 func (s *System) readConfig() (err error) {
@@ -199,17 +218,6 @@ func (s *System) readConfig() (err error) {
 	if s.Config, err = os.ReadFile(filepath.Join(configMount, configName)); err != nil {
 		return fmt.Errorf("%w: put the node's %s on the partition labelled SPINDLECONF", err, configName)
 	}
-	return nil
-}
-
-func (s *System) mountData() error {
-	if err := mount(s.devices.Data, dataMount, "ext4", inert|unix.MS_NOATIME); err != nil {
-		return fmt.Errorf("%w: repair it with e2fsck on another machine", err)
-	}
-	if err := os.MkdirAll(s.DataDir, 0o700); err != nil {
-		return err
-	}
-	unix.Sync() // What the node makes durable in the folder needs the folder to be durable too.
 	return nil
 }
 

@@ -14,7 +14,7 @@ func TestOrdinaryProcessCannotBoot(t *testing.T) {
 	if IsInit() {
 		t.Fatal("a test is taken for init")
 	}
-	if _, err := Boot(slog.New(slog.DiscardHandler)); !errors.Is(err, errNotInit) {
+	if _, err := Boot(slog.New(slog.DiscardHandler), nil); !errors.Is(err, errNotInit) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -44,17 +44,22 @@ func TestNetworkCheck(t *testing.T) {
 		{"", "192.0.2.1", ""},
 		{"192.0.2.10/24", "192.0.2.1", ""},
 		{"192.0.2.0/31", "192.0.2.1", ""},
-		{"192.0.2.0/24", "", "no IPv4 host"},
-		{"192.0.2.255/24", "", "no IPv4 host"},
-		{"127.0.0.2/8", "", "no IPv4 host"},
-		{"2001:db8::1/64", "", "no IPv4 host"},
-		{"", "224.0.0.1", "no IPv4 host"},
+		{"192.0.2.0/24", "", "no host"},
+		{"192.0.2.255/24", "", "no host"},
+		{"127.0.0.2/8", "", "no host"},
+		{"2001:db8::10/64", "2001:db8::1", ""},
+		{"2001:db8::10/64", "fe80::1", ""},
+		{"fe80::10/64", "", "no host"},
+		{"::ffff:192.0.2.10/120", "", "no host"},
+		{"2001:db8::10/64", "192.0.2.1", "different IP versions"},
+		{"", "fe80::1", "different IP versions"},
+		{"", "224.0.0.1", "no host"},
 		{"192.0.2.10/24", "198.51.100.1", "outside the network 192.0.2.0/24"},
 		{"192.0.2.10/24", "192.0.2.10", "own address"},
 	} {
 		var n Network
 		must(t, n.Address.UnmarshalText([]byte(c.address)), n.Gateway.UnmarshalText([]byte(c.gateway)))
-		if err := n.check(); c.complaint != "" {
+		if err := n.Check(); c.complaint != "" {
 			expectError(t, err, c.complaint)
 		} else if err != nil {
 			t.Errorf("%+v: %v", n, err)

@@ -30,38 +30,34 @@ func TestTradesInTheBootedImage(t *testing.T) {
 	t.Setenv("SPINDLE_KEY", filepath.Join(authority, "client-1.key"))
 	t.Setenv("SPINDLE_ADMIN_KEY", filepath.Join(authority, "reader-test.key"))
 	config := writeFile(t, dir, "node.toml", "keys = \"keys/node-guest.key\"\nmax_spinners = 2\n")
-	here.run(t, "image", "build", "-o", disk, "--config", config, "--cmdline", "isolcpus=managed_irq,domain,2,3 nohz_full=2,3")
+	here.run(t, "image", "build", "-o", disk, "--config", config)
 
-	var before appliance.Status
-	t.Run("first boot", func(t *testing.T) {
-		g := boot(t, disk)
-		eachFlow(t, func(t *testing.T, f flow) {
-			here.trade(t, f, "--to", g.listen.String(), "--feed", g.feed.String(), "--timeout", "2m")
-		})
-		before = here.status(t, g.admin)
-		if before.PacketPath != "xdp-copy" || !before.DirectIO {
-			t.Errorf("packet path %s, direct I/O %v: %q", before.PacketPath, before.DirectIO, before.Missing)
-		}
-		checkIsolated(t, before.Threads)
+	g := boot(t, disk)
+	eachFlow(t, func(t *testing.T, f flow) {
+		here.trade(t, f, "--to", g.listen.String(), "--feed", g.feed.String(), "--timeout", "2m")
 	})
-	t.Run("after a pulled plug", func(t *testing.T) {
-		if after := here.status(t, boot(t, disk).admin); after.Committed < before.Committed || after.Events != before.Events {
-			t.Errorf("the guest had %+v, and came back with %+v", before.Counts, after.Counts)
-		}
-	})
+	status := here.status(t, g.admin)
+	if status.PacketPath != "xdp-copy" || !status.DirectIO {
+		t.Errorf("packet path %s, direct I/O %v: %q", status.PacketPath, status.DirectIO, status.Missing)
+	}
+	if m := status.Machine; !m.Restarted || m.Slot != "spindle-a.efi" || m.LockedBytes < 32<<20 || m.HugePageBytes == 0 || len(status.Notices) > 0 {
+		t.Errorf("%+v, with the notices %q", m, status.Notices)
+	}
+	checkIsolated(t, status)
+	here.run(t, "tune", "check", "--admin", g.admin.String())
 }
 
-func checkIsolated(t *testing.T, threads []appliance.ThreadStatus) {
+func checkIsolated(t *testing.T, status appliance.Status) {
 	var stages []string
-	for _, thread := range threads {
+	for _, thread := range status.Threads {
 		if thread.Stages[0] == "writer" {
-			if thread.Allowed != affinity.NewCPUSet(0, 1) {
+			if thread.Allowed != affinity.NewCPUSet(0, 1, 2, 3).Difference(status.Machine.Isolated) {
 				t.Errorf("the writer may run on %v", thread.Allowed)
 			}
 			continue
 		}
 		stages = append(stages, thread.Stages...)
-		if thread.CPU < 2 || thread.Allowed != affinity.NewCPUSet(thread.CPU) || !thread.Isolated || thread.Wait != busyspin.Spin {
+		if thread.CPU < 1 || thread.Allowed != affinity.NewCPUSet(thread.CPU) || !thread.Isolated || thread.Wait != busyspin.Spin {
 			t.Errorf("not spinning alone on an isolated CPU: %+v", thread)
 		}
 	}

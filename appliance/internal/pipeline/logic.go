@@ -29,7 +29,7 @@ type logicStage struct {
 	route  wire.Header  // Names the request whose reply a client is waiting for next.
 	member *memberLogic // Nil on a lone node.
 
-	applied, events, notes, lineage, version cpu.Counter
+	applied, events, notes, lineage, version, timeNs cpu.Counter
 }
 
 func newLogicStage(p Parts, poller *ring.Poller[ring.Record], output *ring.Records, send *sendStage) *logicStage {
@@ -56,7 +56,8 @@ func (s *logicStage) Poll(nowNs int64) int {
 }
 
 func (s *logicStage) count() {
-	last, _ := s.machine.Last()
+	last, timeNs := s.machine.Last()
+	s.timeNs.Set(uint64(timeNs))
 	s.lineage.Set(s.machine.Epoch().Lineage)
 	s.version.Set(uint64(s.machine.Version()))
 	s.applied.Set(last)

@@ -18,6 +18,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"time"
 	"unsafe"
 
 	"github.com/spindle/spindle/appliance/internal/machine"
@@ -161,6 +162,9 @@ func (p *Pipeline) drain(ctx context.Context) error {
 	}
 	return p.output.Drain(ctx)
 }
+
+// Time returns that of the last input that was applied, or the start of 1970.
+func (p *Pipeline) Time() time.Time { return time.Unix(0, int64(p.logic.timeNs.Load())) }
 
 // Lineage returns that of the last input that was applied, or 0.
 func (p *Pipeline) Lineage() uint64 { return p.logic.lineage.Load() }

@@ -106,25 +106,25 @@ func TestFindGoesByIdentity(t *testing.T) {
 	root := t.TempDir()
 	expect := func(guid, disk string) {
 		t.Helper()
-		want := Devices{Boot: filepath.Join(root, "dev", disk+"p1"), Config: filepath.Join(root, "dev", disk+"p2"), Data: filepath.Join(root, "dev", disk+"p3")}
-		if got, err := Find(root, guid); err != nil || got != want {
+		want := Devices{Disk: filepath.Join(root, "dev", disk), Boot: filepath.Join(root, "dev", disk+"p1"), Config: filepath.Join(root, "dev", disk+"p2"), Data: filepath.Join(root, "dev", disk+"p3")}
+		if got, err := Find(root, Identity{GUID: guid}); err != nil || got != want {
 			t.Errorf("got %v, %v; want %v", got, err, want)
 		}
 	}
 	foreign := plug(t, root, "nvme0n1", "EFI", "root", dataName)
-	if _, err := Find(root, ""); !errors.Is(err, ErrNotFound) {
+	if _, err := Find(root, Identity{}); !errors.Is(err, ErrNotFound) {
 		t.Errorf("with a foreign disk alone: %v", err)
 	}
 	first := plug(t, root, "nvme1n1", bootName, configName, dataName)
 	expect("", "nvme1n1")
-	if _, err := Find(root, foreign); !errors.Is(err, ErrNotFound) {
+	if _, err := Find(root, Identity{GUID: foreign}); !errors.Is(err, ErrNotFound) {
 		t.Errorf("booted from elsewhere: %v", err)
 	}
 
 	second := plug(t, root, "nvme2n1", bootName, configName, dataName)
 	expect(first, "nvme1n1")
 	expect(second, "nvme2n1")
-	if _, err := Find(root, ""); err == nil || errors.Is(err, ErrNotFound) || !strings.Contains(err.Error(), "nvme1n1, nvme2n1") {
+	if _, err := Find(root, Identity{}); err == nil || errors.Is(err, ErrNotFound) || !strings.Contains(err.Error(), "nvme1n1 nvme2n1") {
 		t.Errorf("with two candidates: %v", err)
 	}
 }

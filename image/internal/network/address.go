@@ -9,13 +9,20 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 )
 
-// IsHost reports whether a machine can have the address: unicast IPv4, and neither the first nor
-// the last of its network.
+// firstMetric is that of the first default route. IPv6 takes 0 for 1024.
+const firstMetric = 1
+
+// IsHost reports whether a machine can have the address: it is unicast, in IPv4 neither the first
+// nor the last of its network, and in IPv6 of use without a zone.
 func IsHost(address netip.Prefix) bool {
 	ip := address.Addr()
-	if !address.IsValid() || !ip.Is4() || address.Bits() == 0 || (!ip.IsGlobalUnicast() && !ip.IsLinkLocalUnicast()) {
+	if address.IsValid() && ip.Is6() {
+		return address.Bits() > 0 && ip.IsGlobalUnicast() && !ip.Is4In6()
+	}
+	if !address.IsValid() || address.Bits() == 0 || (!ip.IsGlobalUnicast() && !ip.IsLinkLocalUnicast()) {
 		return false
 	}
 	hostMask := uint32(math.MaxUint32) >> address.Bits()
@@ -37,6 +44,9 @@ func (n *NIC) assign(address netip.Prefix, gateway netip.Addr, lifetime time.Dur
 	entry := addressEntry(address)
 	entry.ValidLft = int(math.Ceil(lifetime.Seconds()))
 	entry.PreferedLft = entry.ValidLft
+	if address.Addr().Is6() {
+		entry.Flags = unix.IFA_F_NODAD // Or it could not be listened on for the first seconds.
+	}
 	if err := netlink.AddrReplace(n.link, entry); err != nil {
 		return fmt.Errorf("give %v the address %v: %w", n, address, err)
 	}
@@ -44,7 +54,7 @@ func (n *NIC) assign(address netip.Prefix, gateway netip.Addr, lifetime time.Dur
 		return nil
 	}
 	// Some DHCP servers name a router outside the leased network; it is on the link all the same.
-	route := &netlink.Route{LinkIndex: n.link.Attrs().Index, Gw: gateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}
+	route := &netlink.Route{LinkIndex: n.link.Attrs().Index, Gw: gateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK), Priority: firstMetric + n.rank}
 	if err := netlink.RouteReplace(route); err != nil {
 		return fmt.Errorf("route through %v on %v: %w", gateway, n, err)
 	}
@@ -52,5 +62,5 @@ func (n *NIC) assign(address netip.Prefix, gateway netip.Addr, lifetime time.Dur
 }
 
 func addressEntry(address netip.Prefix) *netlink.Addr {
-	return &netlink.Addr{IPNet: &net.IPNet{IP: address.Addr().AsSlice(), Mask: net.CIDRMask(address.Bits(), 32)}}
+	return &netlink.Addr{IPNet: &net.IPNet{IP: address.Addr().AsSlice(), Mask: net.CIDRMask(address.Bits(), address.Addr().BitLen())}}
 }

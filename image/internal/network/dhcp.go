@@ -29,6 +29,7 @@ type Lease struct {
 type terms struct {
 	address  netip.Prefix
 	router   netip.Addr
+	clocks   []netip.Addr // NTP servers.
 	lifetime time.Duration
 	renewal  time.Duration // How soon to renew.
 }
@@ -53,6 +54,9 @@ func (n *NIC) Lease(ctx context.Context, gateway netip.Addr) (*Lease, error) {
 
 // Address returns the leased address. It must not be called while Keep runs.
 func (l *Lease) Address() netip.Prefix { return l.terms.address }
+
+// TimeServers returns the lease's NTP servers. It must not be called while Keep runs.
+func (l *Lease) TimeServers() []netip.Addr { return l.terms.clocks }
 
 // Keep renews the lease until ctx ends. If the lease runs out, the kernel drops the address, and
 // Keep goes on asking for it.
@@ -98,8 +102,9 @@ func (l *Lease) exchange(ctx context.Context) (*nclient4.Lease, error) {
 		return nil, err
 	}
 	defer client.Close()
+	askTime := dhcpv4.WithRequestedOptions(dhcpv4.OptionNTPServers)
 	if l.granted == nil {
-		return client.Request(ctx)
+		return client.Request(ctx, askTime)
 	}
 	if renewed, err := client.Renew(ctx, l.granted); err == nil {
 		return renewed, nil
@@ -132,6 +137,11 @@ func termsOf(ack *dhcpv4.DHCPv4) (terms, error) {
 		if router, _ := netip.AddrFromSlice(candidate.To4()); router != ip && IsHost(netip.PrefixFrom(router, 32)) {
 			t.router = router
 			break
+		}
+	}
+	for _, candidate := range ack.NTPServers() {
+		if server, _ := netip.AddrFromSlice(candidate.To4()); IsHost(netip.PrefixFrom(server, 32)) {
+			t.clocks = append(t.clocks, server)
 		}
 	}
 	return t, nil

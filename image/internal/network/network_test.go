@@ -49,9 +49,18 @@ func grant(host byte, seconds uint32) dhcpv4.Modifier {
 		reply.YourIPAddr = net.IPv4(192, 0, 2, host)
 		reply.UpdateOption(dhcpv4.OptServerIdentifier(router))
 		reply.UpdateOption(dhcpv4.OptRouter(router))
+		reply.UpdateOption(dhcpv4.OptNTPServers(net.IPv4bcast, router))
 		reply.UpdateOption(dhcpv4.OptSubnetMask(net.CIDRMask(25, 32)))
 		reply.UpdateOption(dhcpv4.OptIPAddressLeaseTime(time.Duration(seconds) * time.Second))
 		reply.UpdateOption(dhcpv4.OptGeneric(dhcpv4.OptionRenewTimeValue, []byte{0, 0, 0, 1}))
+	}
+}
+
+func TestLeaseNamesTimeServers(t *testing.T) {
+	ack, err := dhcpv4.New(grant(10, 60))
+	must(t, err)
+	if got, err := termsOf(ack); err != nil || len(got.clocks) != 1 || got.clocks[0].String() != router.String() {
+		t.Errorf("got %v, %v", got.clocks, err)
 	}
 }
 
@@ -105,6 +114,33 @@ func answer(t *testing.T, server net.PacketConn, kind dhcpv4.MessageType, host b
 	return request
 }
 
+func named(t *testing.T, identity string, taken ...string) []*NIC {
+	nics, err := Candidates(slog.New(slog.DiscardHandler), identity, taken...)
+	must(t, err)
+	return nics
+}
+
+func TestRootLinksHaveTheirOwnRoutes(t *testing.T) {
+	if !inOwnNetwork(t) {
+		return
+	}
+	must(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "main"}, PeerName: "other"}))
+	if free := named(t, "", "other"); len(free) != 1 || free[0].Name() != "main" {
+		t.Fatalf("with the other taken: %v", free)
+	}
+	assign := func(name string, rank int, address, gateway string) {
+		nic, err := named(t, name)[0].Attach(0, rank)
+		must(t, err, nic.Up(), nic.Assign(netip.MustParsePrefix(address), netip.MustParseAddr(gateway)))
+	}
+	assign("main", 2, "2001:db8::10/64", "fe80::1")
+	listener, err := net.Listen("tcp", "[2001:db8::10]:0") // At once, and without a link.
+	must(t, err)
+	must(t, listener.Close())
+	assign("main", 0, "192.0.2.10/25", router.String())
+	assign("other", 1, "203.0.113.10/24", "203.0.113.1")
+	expectConfigured(t, named(t, "main")[0], "192.0.2.10/25")
+}
+
 func expectConfigured(t *testing.T, nic *NIC, address string) {
 	t.Helper()
 	addresses, addressErr := netlink.AddrList(nic.link, netlink.FAMILY_V4)
@@ -124,10 +160,10 @@ func TestRootLeaseIsRenewedAndReplaced(t *testing.T) {
 	must(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "node"}, PeerName: "server"}))
 	brief, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
-	if _, err := Open(brief, log, "server"); err == nil || !strings.Contains(err.Error(), "no link") {
+	if _, err := Open(brief, log, named(t, "server")); err == nil || !strings.Contains(err.Error(), "no link") {
 		t.Fatalf("with the other end down: %v", err)
 	}
-	nic, err := Open(t.Context(), log, "node")
+	nic, err := Open(t.Context(), log, named(t, "node"))
 	must(t, err)
 	server, err := nclient4.NewRawUDPConn("server", dhcpv4.ServerPort)
 	must(t, err)
@@ -138,7 +174,9 @@ func TestRootLeaseIsRenewedAndReplaced(t *testing.T) {
 		}
 	}()
 
-	answer(t, server, dhcpv4.MessageTypeOffer, 10)
+	if discovery := answer(t, server, dhcpv4.MessageTypeOffer, 10); !discovery.IsOptionRequested(dhcpv4.OptionNTPServers) {
+		t.Fatalf("did not ask for NTP servers: %s", discovery.Summary())
+	}
 	answer(t, server, dhcpv4.MessageTypeAck, 10)
 	if renewal := answer(t, server, dhcpv4.MessageTypeAck, 10); renewal.ClientIPAddr.String() != "192.0.2.10" {
 		t.Fatalf("no renewal: %s", renewal.Summary())

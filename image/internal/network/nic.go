@@ -32,10 +32,14 @@ var pciAddress = regexp.MustCompile(`[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]
 type NIC struct {
 	link netlink.Link
 	pci  string // Empty if it is on no PCI bus.
+	rank int    // Of default routes, that of the lowest rank is used.
 	log  *slog.Logger
 }
 
-// String names the NIC in all the ways that Open accepts.
+// Name is the kernel's name for the NIC during this boot.
+func (n *NIC) Name() string { return n.link.Attrs().Name }
+
+// String names the NIC in all the ways that Candidates accepts.
 func (n *NIC) String() string {
 	return strings.TrimSpace(fmt.Sprintf("%s %s %s", n.link.Attrs().Name, n.link.Attrs().HardwareAddr, n.pci))
 }
@@ -49,20 +53,52 @@ func Loopback() error {
 	return netlink.LinkSetUp(link)
 }
 
-// Open brings up the NIC with the given name, MAC or PCI address, and waits until it has a link.
-// With an empty identity it takes the first in bus order to have a link.
-func Open(ctx context.Context, log *slog.Logger, identity string) (*NIC, error) {
+// Candidates returns the NIC with the given name, MAC or PCI address. With an empty identity it
+// returns all in bus order but those that are taken, unless that leaves none. It changes nothing.
+func Candidates(log *slog.Logger, identity string, taken ...string) ([]*NIC, error) {
 	all, err := list(log)
 	if err != nil {
 		return nil, fmt.Errorf("list the NICs: %w", err)
 	}
-	candidates, err := matching(all, identity)
-	if err != nil {
-		return nil, err
+	free := slices.DeleteFunc(slices.Clone(all), func(n *NIC) bool { return slices.ContainsFunc(taken, n.is) })
+	if identity == "" && len(free) > 0 {
+		return free, nil
 	}
+	return matching(all, identity)
+}
+
+// Up switches the NIC on, and does not wait for a link.
+func (n *NIC) Up() error {
+	if err := netlink.LinkSetUp(n.link); err != nil {
+		return fmt.Errorf("bring up %v: %w", n, err)
+	}
+	return nil
+}
+
+// Attach returns what to give an address to: the NIC itself for VLAN 0, and otherwise its
+// interface for that VLAN, which is made if need be. Its default route gets the rank.
+func (n *NIC) Attach(vlan uint16, rank int) (*NIC, error) {
+	attached := &NIC{link: n.link, pci: n.pci, rank: rank, log: n.log}
+	if vlan == 0 {
+		return attached, nil
+	}
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name, attrs.ParentIndex = fmt.Sprintf("%s.%d", n.Name(), vlan), n.link.Attrs().Index
+	err := netlink.LinkAdd(&netlink.Vlan{LinkAttrs: attrs, VlanId: int(vlan)})
+	if err == nil || errors.Is(err, unix.EEXIST) {
+		attached.link, err = netlink.LinkByName(attrs.Name)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("put %v on VLAN %d: %w", n, vlan, err)
+	}
+	return attached, attached.Up()
+}
+
+// Open brings up the first of the candidates to have a link, and waits for that.
+func Open(ctx context.Context, log *slog.Logger, candidates []*NIC) (*NIC, error) {
 	for _, nic := range candidates {
-		if err := netlink.LinkSetUp(nic.link); err != nil && len(candidates) == 1 {
-			return nil, fmt.Errorf("bring up %v: %w", nic, err)
+		if err := nic.Up(); err != nil && len(candidates) == 1 {
+			return nil, err
 		} else if err != nil {
 			log.Warn("could not bring up a NIC", "nic", nic.String(), "error", err)
 		}
@@ -88,7 +124,7 @@ func list(log *slog.Logger) ([]*NIC, error) {
 	}
 	var nics []*NIC
 	for _, link := range links {
-		if link.Attrs().EncapType == "ether" {
+		if link.Attrs().EncapType == "ether" && link.Type() != "vlan" {
 			nics = append(nics, &NIC{link: link, pci: pciOf(link.Attrs().Name), log: log})
 		}
 	}
@@ -108,19 +144,20 @@ func pciOf(name string) string {
 
 func matching(all []*NIC, identity string) ([]*NIC, error) {
 	if len(all) == 0 {
-		return nil, errors.New("found no NIC: the image has drivers for Intel and virtio NICs only")
+		return nil, errors.New("found no NIC: docs/image.md lists the drivers that the image has")
 	}
 	if identity == "" {
 		return all, nil
 	}
-	mac, macErr := net.ParseMAC(identity)
-	for _, nic := range all {
-		attrs := nic.link.Attrs()
-		if attrs.Name == identity || strings.EqualFold(nic.pci, identity) || (macErr == nil && bytes.Equal(mac, attrs.HardwareAddr)) {
-			return []*NIC{nic}, nil
-		}
+	if i := slices.IndexFunc(all, func(n *NIC) bool { return n.is(identity) }); i >= 0 {
+		return all[i : i+1], nil
 	}
 	return nil, fmt.Errorf("no NIC is %q: set interface to the name, MAC or PCI address of one of %q", identity, all)
+}
+
+func (n *NIC) is(identity string) bool {
+	mac, err := net.ParseMAC(identity)
+	return n.Name() == identity || n.pci != "" && strings.EqualFold(n.pci, identity) || err == nil && bytes.Equal(mac, n.link.Attrs().HardwareAddr)
 }
 
 func awaitLink(ctx context.Context, log *slog.Logger, nics []*NIC) (*NIC, error) {
