@@ -66,3 +66,8 @@ func (t *Tuning) checkLatency(m *machine, k Knob) []Finding {
 	}
 	return []Finding{f}
 }
+
+func parseCount(text string) (uint32, error) {
+	n, err := strconv.ParseUint(text, 10, 32)
+	return uint32(n), err
+}

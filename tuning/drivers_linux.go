@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/safchain/ethtool"
@@ -181,9 +180,4 @@ func (d driver) setSpread(queues uint32) error {
 		queues = 0
 	}
 	return writeSpread(d.nic, queues)
-}
-
-func parseCount(text string) (uint32, error) {
-	n, err := strconv.ParseUint(text, 10, 32)
-	return uint32(n), err
 }
