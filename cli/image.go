@@ -4,14 +4,13 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/image"
-	"github.com/spindle/spindle/internal/keys"
 )
 
 type imageCommands struct {
-	Build imageBuildCommand `cmd:"" help:"Build a disk image that boots into this program."`
-	Run   imageRunCommand   `cmd:"" help:"Boot an image in QEMU, with its ports forwarded to loopback."`
+	Build     imageBuildCommand     `cmd:"" help:"Build a disk image that boots into this program."`
+	Configure imageConfigureCommand `cmd:"" help:"Write a node's configuration and key into an image or a flashed disk."`
+	Run       imageRunCommand       `cmd:"" help:"Boot an image in QEMU, with its ports forwarded to loopback."`
 }
 
 // trialConfig goes into an image that is given no configuration.
@@ -29,7 +28,7 @@ func (*imageBuildCommand) Help() string {
 }
 
 func (c *imageBuildCommand) Run(env *environment) error {
-	config, parsed, err := readConfig(c.Config, appliance.ParseImageConfig)
+	config, key, err := readImageConfig(c.Config)
 	if err != nil {
 		return err
 	}
@@ -37,11 +36,7 @@ func (c *imageBuildCommand) Run(env *environment) error {
 		config = []byte(trialConfig)
 		fmt.Fprintln(os.Stderr, `Without --config the image has auth = "none": anyone who can reach it can use it.`)
 	}
-	var key []byte
-	if parsed.Keys != "" {
-		if key, err = keys.ReadNodeFile(besideConfig(c.Config, parsed.Keys)); err != nil {
-			return fmt.Errorf("%s: %w", c.Config, err)
-		}
+	if key != nil {
 		fmt.Fprintln(os.Stderr, "The image holds the node's key and the clients' secrets: guard it like the key file.")
 	}
 	err = image.Build(env.ctx, image.BuildOptions{
@@ -53,4 +48,3 @@ func (c *imageBuildCommand) Run(env *environment) error {
 	}
 	return err
 }
-

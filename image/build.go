@@ -2,10 +2,12 @@ package image
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/spindle/spindle/image/internal/debian"
 	"github.com/spindle/spindle/image/internal/disk"
@@ -18,8 +20,7 @@ import (
 //	program + drivers ─> initramfs + kernel + command line ─> unified kernel image ─> disk
 
 const (
-	maxConfigBytes = 1 << 20
-	loaderConfig   = "timeout 0\neditor no\n" // With no default entry, so that a variable or a boot counter can choose.
+	loaderConfig = "timeout 0\neditor no\n" // With no default entry, so that a variable or a boot counter can choose.
 )
 
 // BuildOptions describe an image. Only Output is required.
@@ -54,8 +55,9 @@ func Build(ctx context.Context, options BuildOptions) error {
 	if err != nil {
 		return err
 	}
-	if len(options.Config) > maxConfigBytes {
-		return fmt.Errorf("the configuration has %d bytes, and the limit is %d: is it the right file?", len(options.Config), maxConfigBytes)
+	config, err := configFiles(options.Config, options.Key)
+	if err != nil {
+		return err
 	}
 	output, err := resolveOutput(options.Output)
 	if err != nil {
@@ -73,19 +75,10 @@ func Build(ctx context.Context, options BuildOptions) error {
 		return err
 	}
 	progress("writing " + options.Output)
-	contents := disk.Contents{Boot: boot, Config: configFiles(options.Config, options.Key)}
-	return replaceFile(output, func(file *os.File) error { return disk.Write(ctx, file, contents) })
-}
-
-func configFiles(config, key []byte) []disk.File {
-	if len(config) == 0 {
-		config = []byte("\n")
-	}
-	files := []disk.File{{Path: configName, Data: config}}
-	if len(key) > 0 {
-		files = append(files, disk.File{Path: keyName, Data: key})
-	}
-	return files
+	contents := disk.Contents{Boot: boot, Config: config}
+	return replaceFile(output, func(file *os.File) error {
+		return disk.Write(ctx, file, disk.Format{SectorSize: 512, Seed: []byte(rand.Text()), Time: time.Now()}, contents)
+	})
 }
 
 // bootFiles returns what goes on the EFI partition. systemd-boot offers every image in EFI/Linux.

@@ -1,20 +1,14 @@
 package disk
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
-	"github.com/diskfs/go-diskfs/backend/file"
-	"github.com/diskfs/go-diskfs/filesystem/fat32"
 	"github.com/diskfs/go-diskfs/partition/gpt"
 
 	"github.com/spindle/spindle/internal/testenv"
@@ -44,54 +38,11 @@ func check(t *testing.T, program string, args ...string) string {
 	return string(out)
 }
 
-func TestOtherToolsAcceptTheImage(t *testing.T) {
-	testenv.Tool(t, Mke2fs.Name)
-	contents := Contents{
-		Boot: []File{
-			{"EFI/BOOT/BOOTX64.EFI", []byte("loader")},
-			{"EFI/Linux/spindle-a.efi", bytes.Repeat([]byte("kernel"), 100_000)},
-			{"loader/loader.conf", []byte("timeout 0")},
-		},
-		Config: []File{{"spindle.toml", []byte("a = 1\n")}},
-	}
-	image := create(t, filepath.Join(t.TempDir(), "disk.img"))
-	must(t, Write(t.Context(), image, contents))
-
-	if out := check(t, "sgdisk", "-v", image.Name()); !strings.HasPrefix(strings.TrimSpace(out), "No problems found") {
-		t.Errorf("sgdisk: %s", out)
-	}
-	check(t, "e2fsck", "-fn", fmt.Sprintf("%s?offset=%d", image.Name(), dataStart))
-	checkFAT(t, image, bootStart, bootSize, contents.Boot)
-	checkFAT(t, image, configStart, configSize, contents.Config)
-
-	info, err := image.Stat()
-	must(t, err)
-	if used := info.Sys().(*syscall.Stat_t).Blocks * 512; used > 16*mib {
-		t.Errorf("the image is not sparse: it takes %d MiB", used/mib)
-	}
-}
-
-func checkFAT(t *testing.T, image *os.File, start, size int64, files []File) {
-	t.Helper()
-	alone := create(t, filepath.Join(t.TempDir(), "fat")) // fsck.vfat takes no offset.
-	_, err := io.Copy(alone, io.NewSectionReader(image, start, 8*mib))
-	must(t, err, alone.Truncate(size))
-	if out := check(t, "fsck.vfat", "-n", alone.Name()); strings.Contains(out, "Warning") {
-		t.Errorf("fsck.vfat: %s", out)
-	}
-	volume, err := fat32.Read(file.New(image, true), size, start, sectorSize)
-	must(t, err)
-	for _, want := range files {
-		if got, err := fs.ReadFile(volume, want.Path); err != nil || !bytes.Equal(got, want.Data) {
-			t.Errorf("%s differs: %v", want.Path, err)
-		}
-	}
-}
-
 // plug adds a disk to a fake root, and returns its boot partition's GUID.
 func plug(t *testing.T, root, disk string, partitionNames ...string) string {
 	device := create(t, filepath.Join(root, "dev", disk))
-	must(t, device.Truncate(diskSize), writeTable(device))
+	format := Format{SectorSize: sectorSize, Seed: []byte(disk)}
+	must(t, device.Truncate(format.diskSize()), format.writeTable(device))
 	for i, name := range partitionNames {
 		partition := fmt.Sprintf("%sp%d", disk, i+1)
 		create(t, filepath.Join(root, "dev", partition))

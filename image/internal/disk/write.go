@@ -9,8 +9,10 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/diskfs/go-diskfs/partition/gpt"
+	"github.com/google/uuid"
 
 	"github.com/spindle/spindle/image/internal/tool"
 )
@@ -18,18 +20,16 @@ import (
 const (
 	mib        = 1 << 20
 	sectorSize = 512
-	diskSize   = dataStart + dataSize + mib
 
 	bootStart   = mib
 	bootSize    = 512 * mib
 	configStart = bootStart + bootSize
-	configSize  = 48 * mib // go-diskfs makes the FAT of some sizes too short, 64 MiB among them.
-	dataStart   = configStart + configSize
 	dataSize    = 2048 * mib
 
-	bootName   = "spindle-boot"
-	configName = "spindle-config"
-	dataName   = "spindle-data"
+	bootName    = "spindle-boot"
+	configName  = "spindle-config"
+	dataName    = "spindle-data"
+	configLabel = "SPINDLECONF"
 
 	// SlotSize bounds a unified kernel image, so that the boot partition has room for two.
 	SlotSize = 240 * mib
@@ -51,46 +51,79 @@ type Contents struct {
 	Config []File
 }
 
-// Write turns an empty file, opened by an absolute path, into a sparse disk image.
-func Write(ctx context.Context, image *os.File, contents Contents) error {
-	if err := image.Truncate(diskSize); err != nil {
-		return err
-	}
-	if err := writeExt4(ctx, image.Name()); err != nil {
-		return fmt.Errorf("make the data partition: %w", err)
-	}
-	if err := writeFAT(image, bootStart, bootSize, "SPINDLEBOOT", contents.Boot); err != nil {
-		return fmt.Errorf("make the boot partition: %w", err)
-	}
-	if err := writeFAT(image, configStart, configSize, "SPINDLECONF", contents.Config); err != nil {
-		return fmt.Errorf("make the configuration partition: %w", err)
-	}
-	return writeTable(image)
+// Format is all that decides an image's bytes, besides its contents and the version of mke2fs.
+type Format struct {
+	SectorSize int       // 512 or 4096.
+	Seed       []byte    // The GUIDs derive from it.
+	Time       time.Time // Of every file and file system: from 1980 to 2037.
 }
 
-func writeTable(image *os.File) error {
-	table := gpt.Table{
-		LogicalSectorSize: sectorSize, PhysicalSectorSize: sectorSize, ProtectiveMBR: true,
-		Partitions: []*gpt.Partition{
-			{Index: 1, Name: bootName, Type: gpt.EFISystemPartition, Start: bootStart / sectorSize, Size: bootSize},
-			{Index: 2, Name: configName, Type: gpt.MicrosoftBasicData, Start: configStart / sectorSize, Size: configSize},
-			{Index: 3, Name: dataName, Type: gpt.LinuxFilesystem, Start: dataStart / sectorSize, Size: dataSize},
-		},
+// configSize leaves FAT32 the 65525 clusters that it must have. go-diskfs makes the FAT of some
+// sizes too short, 64 MiB among them.
+func (f Format) configSize() int64 {
+	if f.SectorSize == 512 {
+		return 48 * mib
 	}
-	if err := table.Write(image, diskSize); err != nil {
+	return 264 * mib
+}
+
+func (f Format) dataStart() int64 { return configStart + f.configSize() }
+func (f Format) diskSize() int64  { return f.dataStart() + dataSize + mib }
+
+func (f Format) guid(purpose string) string {
+	return uuid.NewSHA1(uuid.NewSHA1(uuid.Nil, f.Seed), fmt.Append(nil, purpose, f.SectorSize)).String()
+}
+
+// Write turns an empty file, opened by an absolute path, into a sparse disk image.
+func Write(ctx context.Context, image *os.File, format Format, contents Contents) error {
+	if err := image.Truncate(format.diskSize()); err != nil {
+		return err
+	}
+	if err := format.writeExt4(ctx, image.Name()); err != nil {
+		return fmt.Errorf("make the data partition: %w", err)
+	}
+	if err := format.writeFAT(image, bootStart, bootSize, "SPINDLEBOOT", contents.Boot); err != nil {
+		return fmt.Errorf("make the boot partition: %w", err)
+	}
+	if err := format.writeFAT(image, configStart, format.configSize(), configLabel, contents.Config); err != nil {
+		return fmt.Errorf("make the configuration partition: %w", err)
+	}
+	return format.writeTable(image)
+}
+
+func (f Format) writeTable(image *os.File) error {
+	table := gpt.Table{LogicalSectorSize: f.SectorSize, PhysicalSectorSize: f.SectorSize, ProtectiveMBR: true, GUID: f.guid("disk")}
+	add := func(name string, kind gpt.Type, start, size int64) {
+		table.Partitions = append(table.Partitions, &gpt.Partition{
+			Index: len(table.Partitions) + 1, Name: name, Type: kind, GUID: f.guid(name),
+			Start: uint64(start) / uint64(f.SectorSize), End: uint64(start+size)/uint64(f.SectorSize) - 1,
+		})
+	}
+	add(bootName, gpt.EFISystemPartition, bootStart, bootSize)
+	add(configName, gpt.MicrosoftBasicData, configStart, f.configSize())
+	add(dataName, gpt.LinuxFilesystem, f.dataStart(), dataSize)
+	if err := table.Write(image, f.diskSize()); err != nil {
 		return fmt.Errorf("write the partition table: %w", err)
 	}
 	return nil
 }
 
-// writeExt4 makes a file system for few large files. With meta_bg it can grow online to any size.
-func writeExt4(ctx context.Context, path string) error {
+// ext4Features are named in full, so that the host's mke2fs.conf has no say. With meta_bg the file
+// system can grow online to any size.
+const ext4Features = "none,has_journal,ext_attr,dir_index,filetype,meta_bg,extent,64bit,flex_bg," +
+	"sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
+
+// writeExt4 makes a file system for few large files.
+func (f Format) writeExt4(ctx context.Context, path string) error {
 	const blockSize = 4096
-	_, err := Mke2fs.Run(ctx, tool.Call{Args: []string{
-		"-q", "-F", "-t", "ext4", "-T", "largefile", "-L", dataName, "-m", "0", "-e", "remount-ro",
-		"-b", fmt.Sprint(blockSize), "-J", "size=64", "-O", "meta_bg,^resize_inode",
-		"-E", fmt.Sprintf("offset=%d,root_owner=0:0,lazy_journal_init=1", dataStart),
-		path, fmt.Sprint(dataSize / blockSize),
-	}})
+	_, err := Mke2fs.Run(ctx, tool.Call{
+		Args: []string{
+			"-q", "-F", "-L", dataName, "-U", f.guid("ext4"), "-m", "0", "-e", "remount-ro",
+			"-b", fmt.Sprint(blockSize), "-i", fmt.Sprint(mib), "-I", "256", "-J", "size=64", "-O", ext4Features,
+			"-E", fmt.Sprintf("offset=%d,hash_seed=%s,root_owner=0:0,nodiscard,lazy_itable_init=0,lazy_journal_init=1", f.dataStart(), f.guid("hash")),
+			path, fmt.Sprint(dataSize / blockSize),
+		},
+		Env: []string{"MKE2FS_CONFIG=" + os.DevNull, fmt.Sprint("E2FSPROGS_FAKE_TIME=", f.Time.Unix())},
+	})
 	return err
 }
