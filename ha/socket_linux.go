@@ -33,7 +33,7 @@ func (s *socket) Write(p []byte) (int, error) {
 }
 
 func lasting(err error) error {
-	if err == unix.EAGAIN || err == unix.EINTR {
+	if err == unix.EAGAIN || err == unix.EINTR { //nolint:errorlint // It is a bare error number.
 		return nil
 	}
 	return err

@@ -59,7 +59,8 @@ func (p *Pipeline) View(v *View) {
 	shown.Lock()
 	defer shown.Unlock()
 	*v = shown.View
-	v.Peers = append(peers, shown.Peers...)
+	v.Peers = peers
+	v.Peers = append(v.Peers, shown.Peers...)
 }
 
 // Command lends the protocol's state machine to use, on its own thread.

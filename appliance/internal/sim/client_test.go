@@ -90,7 +90,7 @@ func (c *client) put(count int) {
 }
 
 // trade sends bursts until c.trading is cleared.
-func (c *client) trade(pause time.Duration) *client {
+func (c *client) trade(pause time.Duration) {
 	var burst func()
 	burst = func() {
 		if c.trading {
@@ -100,7 +100,6 @@ func (c *client) trade(pause time.Duration) *client {
 	}
 	c.trading = true
 	burst()
-	return c
 }
 
 func (c *client) turn() {

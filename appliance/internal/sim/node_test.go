@@ -253,7 +253,7 @@ func (p *process) checkFault() {
 }
 
 func (p *process) end(powerLost bool) {
-	p.dead, p.unplugged, p.node.process = true, powerLost, nil
+	p.dead, p.unplugged, p.process = true, powerLost, nil
 	for _, c := range p.conns {
 		if c.process == p && !powerLost {
 			c.Close()

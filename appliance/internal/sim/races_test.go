@@ -118,6 +118,20 @@ func TestAPrimaryFlushesBeforeItProposesToBeAlone(t *testing.T) {
 	})
 }
 
+func TestACandidateFlushesBeforeItProposes(t *testing.T) {
+	play(t, setup{roles: usual}, func(w *world, c *client) {
+		a, b, _ := w.cast()
+		b.hang(pipeline.Writer)
+		c.exchange(10)
+		a.losePower()
+		w.never(3*failoverTimeout, "B proposes before it has flushed", b.proposing)
+		w.require(b.view.Obstacle == "" && b.view.Durable < w.current.commit, "only B's disk holds it back")
+		b.resume()
+		b.takesOver()
+		w.settle()
+	})
+}
+
 func TestARestartedNodesAcknowledgementsWaitForItsRelisting(t *testing.T) {
 	play(t, setup{roles: usual}, func(w *world, c *client) {
 		a, b, _ := w.cast()
@@ -228,10 +242,10 @@ func TestARestartedNodeMeetsADeposedPrimary(t *testing.T) {
 		a.resume()
 		a.hang(pipeline.Raft)
 		held, met := b.view.Held, false
-		w.never(time.Second, "B leads, joins or truncates", func() bool {
+		w.never(time.Second, "B leads, joins, truncates or sends clients to A", func() bool {
 			peer := b.view.Peer(a.id())
 			met = met || peer != nil && peer.Leading
-			return b.leads() || b.view.Joined || b.view.Held != held
+			return b.leads() || b.view.Joined || b.view.Held != held || b.view.Intake.Primary.IsValid()
 		})
 		w.require(met && a.view.Record.Epoch == 1, "A claimed to lead the old epoch")
 		w.require(!a.leads(), "A has resigned on hearing of a later one")

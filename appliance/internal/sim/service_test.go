@@ -38,7 +38,7 @@ func (linked) TypeID() uint16 { return 2 }
 func (link) TypeID() uint16   { return 3 }
 
 func (*chain) Name() string                        { return "chain" }
-func (c *chain) Versions() (oldest, newest uint32) { return c.binary.oldest, c.binary.newest }
+func (c *chain) Versions() (oldest, newest uint32) { return c.oldest, c.binary.newest }
 
 func (c *chain) Register(r *service.Registry) {
 	c.linked = service.Publish[link](r)

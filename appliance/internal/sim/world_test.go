@@ -71,7 +71,7 @@ func (q *events) Pop() any { panic("unused") }
 // newWorld returns a cluster whose first node is the primary, with every replica in sync.
 func newWorld(t testing.TB, seed uint64, s setup) *world {
 	w := &world{TB: t, setup: s, Rand: rand.New(rand.NewPCG(seed, 6)), seed: seed, now: time.Second}
-	w.network.init()
+	w.init()
 	w.lineages = map[ha.ID]*lineage{}
 	for _, role := range s.roles {
 		w.addNode(role)
@@ -116,10 +116,7 @@ func (w *world) step(before time.Duration) bool {
 	return true
 }
 
-func (w *world) run(d time.Duration) {
-	for end := w.now + d; w.step(end); {
-	}
-}
+func (w *world) run(d time.Duration) { w.within(d, func() bool { return false }) }
 
 // within stops at the very event after which the condition holds.
 func (w *world) within(d time.Duration, condition func() bool) bool {
