@@ -23,6 +23,7 @@ type primary struct {
 
 	command   edit   // An operator's, until the record shows it.
 	behaviour uint32 // Nodes without it are not listed.
+	unaided   bool   // No other listed node is healthy.
 	lostNs    int64  // Since when a listed node holds up commits, or 0.
 
 	target        ID // Of a switchover that is under way.
@@ -187,6 +188,7 @@ func (n *Node) shouldResign() bool {
 			lost, spare = lost || !healthy, spare || healthy
 		}
 	}
+	n.unaided = !spare
 	if lost = lost || n.proposal != nil; !lost {
 		n.lostNs = 0
 	} else if n.lostNs == 0 {
@@ -270,7 +272,7 @@ func (n *Node) Intake() (i Intake) {
 	r := n.record
 	if n.phase == leading {
 		alone := len(r.InSync) == 1
-		return Intake{Epoch: r.Epoch, NoStandby: alone && r.OnStandbyLoss != Continue, Leaving: n.target != 0, AtRisk: alone}
+		return Intake{Epoch: r.Epoch, NoStandby: (alone || n.unaided) && r.OnStandbyLoss != Continue, Leaving: n.target != 0, AtRisk: alone}
 	}
 	if m := r.Member(n.handover); m != nil && n.nowNs-n.primaryNs < int64(n.options.AckTimeout) {
 		i.Primary = m.Requests

@@ -5,6 +5,7 @@ package sim
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,6 +28,7 @@ func TestTheReplicasLoseEachOtherButNotTheWitness(t *testing.T) {
 			case ha.Wait:
 				w.keepsItsPrimary(ages)
 				w.require(len(c.inFlight) == 5 && b.listed() && b.view.Obstacle == ha.NoStandby, "A holds the requests, and B holds back")
+				w.require(strings.Contains(c.Refusal(), "no standby"), "the client is told why, and not %q", c.Refusal())
 			case ha.StepDown:
 				a.awaitObstacle(ha.NoStandby)
 				w.nobodyLeads(ages)
