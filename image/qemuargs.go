@@ -9,7 +9,8 @@ import (
 )
 
 func (q qemu) machineArgs(kvm bool, o RunOptions) []string {
-	machine, accelerator, model := "q35", "tcg,thread=multi", o.Processor.arg()
+	// With a thread for each CPU, QEMU 7.2 may run code that the kernel has since patched, and crash it.
+	machine, accelerator, model := "q35", "tcg,thread=single", o.Processor.arg()
 	if kvm {
 		accelerator, model = "kvm", "host"
 	}
@@ -46,6 +47,9 @@ func (q qemu) machineArgs(kvm bool, o RunOptions) []string {
 }
 
 func (p Processor) arg() string {
+	if p.Base == "" { // QEMU's Ice Lake has another processor's number.
+		p.Model = cmp.Or(p.Model, 0x6a)
+	}
 	arg := cmp.Or(p.Base, "Icelake-Server") + ",check=off"
 	for i, value := range []int{p.Family, p.Model, p.Stepping} {
 		if value != 0 {
