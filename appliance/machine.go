@@ -163,7 +163,6 @@ func (s *server) apply() {
 }
 
 func (s *server) notice(text string) {
-	s.log.Warn(text)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.notices = append(s.notices, text)
