@@ -268,3 +268,14 @@ func TestAnImageMayBeAMember(t *testing.T) {
 		t.Error("an image that could not start would be built")
 	}
 }
+
+func TestEachSwitchoverReportsItsOutcome(t *testing.T) {
+	_, remotes := startMembers(t)
+	for i := range uint64(30) {
+		want := Switched{From: "ab"[i%2:][:1], To: "ba"[i%2:][:1], Epoch: i + 2}
+		got, err := remotes[i%3].Switchover(t.Context(), "")
+		if want.GapMs = got.GapMs; err != nil || got != want {
+			t.Fatalf("%+v, %v; want %+v", got, err, want)
+		}
+	}
+}

@@ -210,7 +210,11 @@ func (n *Node) switchover(ctx context.Context, o order, before *pipeline.View) (
 		gaveUp := v.Serving && (leaving || time.Since(began) > time.Second+v.Settings.AckTimeout)
 		return gaveUp || v.Joined && v.LastEpoch > before.Record.Epoch
 	})
-	s := Switched{before.Self.Name, v.Record.Name(target), v.Record.Epoch, float64(time.Since(began).Microseconds()) / 1000}
+	gap := time.Since(began)
+	if err == nil { // The new primary's inputs may come before the record that names it.
+		v, err = n.await(ctx, func(v *pipeline.View) bool { return v.Record.Epoch >= v.LastEpoch })
+	}
+	s := Switched{before.Self.Name, v.Record.Name(target), v.Record.Epoch, float64(gap.Microseconds()) / 1000}
 	if err == nil && v.Record.Primary != target {
 		err = fmt.Errorf("%s did not take over in time, and %s is the primary: see `status`, and try again", s.To, v.Record.Name(v.Record.Primary))
 	}
