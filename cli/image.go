@@ -17,10 +17,17 @@ type imageCommands struct {
 const trialConfig = "auth = \"none\"\nmax_spinners = 2\n"
 
 type imageBuildCommand struct {
-	Output  path   `short:"o" required:"" placeholder:"FILE" help:"The disk image to write."`
+	Output  path   `short:"o" required:"" placeholder:"FILE" help:"The disk image to write. NAME.efi, the files for PXE, a manifest and checksums go beside NAME.img."`
 	Config  path   `placeholder:"FILE" help:"The node's configuration (default: DHCP, no keys, at most two spinning threads)."`
 	Cmdline string `placeholder:"TEXT" help:"More kernel parameters, such as those that \"plan\" prints to isolate CPUs."`
 	Init    path   `placeholder:"FILE" help:"A static amd64 executable to boot instead of this program."`
+
+	SectorSize int  `default:"512" placeholder:"BYTES" help:"The logical sector size of the disk to flash, 512 (default) or 4096."`
+	Kernel     path `placeholder:"PATH" help:"Another kernel: a Debian package file, or a folder with boot/ and lib/modules/."`
+	Realtime   bool `help:"Take Debian's PREEMPT_RT kernel."`
+	Packages   path `placeholder:"DIR" help:"Take the kernel, boot loader and firmware from the .deb files here, without apt."`
+	SignKey    path `placeholder:"FILE" help:"Sign for Secure Boot with this RSA key, in PEM."`
+	SignCert   path `placeholder:"FILE" help:"That key's certificate, in PEM."`
 }
 
 func (*imageBuildCommand) Help() string {
@@ -41,6 +48,8 @@ func (c *imageBuildCommand) Run(env *environment) error {
 	}
 	err = image.Build(env.ctx, image.BuildOptions{
 		Output: string(c.Output), Init: string(c.Init), Config: config, Key: key, Cmdline: c.Cmdline,
+		SectorSize: c.SectorSize, Kernel: string(c.Kernel), Realtime: c.Realtime, Packages: string(c.Packages),
+		SignKey: string(c.SignKey), SignCert: string(c.SignCert),
 		Progress: func(step string) { fmt.Fprintln(os.Stderr, step) },
 	})
 	if err == nil {

@@ -5,17 +5,13 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
-	"testing/fstest"
 
-	"github.com/klauspost/compress/zstd"
-	"github.com/u-root/u-root/pkg/cpio"
 	"golang.org/x/sys/unix"
 
 	"github.com/spindle/spindle/internal/testenv"
@@ -54,7 +50,7 @@ func TestBuildRefusesBadOptionsBeforeAnyWork(t *testing.T) {
 	dir, cache := t.TempDir(), t.TempDir()
 	t.Setenv("XDG_CACHE_HOME", cache)
 	out, pipe, link := filepath.Join(dir, "out.img"), filepath.Join(dir, "pipe"), filepath.Join(dir, "link")
-	must(t, unix.Mkfifo(pipe, 0o600), os.Symlink(pipe, link))
+	must(t, unix.Mkfifo(pipe, 0o600), os.Symlink(pipe, link), os.Mkdir(filepath.Join(dir, "taken.efi"), 0o755))
 	for _, c := range []struct {
 		options   BuildOptions
 		complaint string
@@ -66,6 +62,12 @@ func TestBuildRefusesBadOptionsBeforeAnyWork(t *testing.T) {
 		{BuildOptions{Output: filepath.Join(dir, "absent/out.img")}, "cannot write in"},
 		{BuildOptions{Output: out, Cmdline: "init=/x"}, "--init"},
 		{BuildOptions{Output: out, Config: make([]byte, maxConfigBytes+1)}, "the limit is"},
+		{BuildOptions{Output: filepath.Join(dir, "taken.img")}, "in the way"},
+		{BuildOptions{Output: out, SectorSize: 520}, "512 or 4096"},
+		{BuildOptions{Output: out, Realtime: true, Kernel: dir}, "leave it out"},
+		{BuildOptions{Output: out, SignKey: pipe}, "both"},
+		{BuildOptions{Output: out, SignKey: pipe, SignCert: pipe}, "no PEM file"},
+		{BuildOptions{Output: out, SignKey: tempFile(t, nil), SignCert: tempFile(t, nil)}, "in PEM"},
 		{BuildOptions{Output: out, Init: pipe}, "no regular file"},
 		{BuildOptions{Output: out, Init: tempFile(t, []byte("#!/bin/sh\n"))}, "no whole ELF"},
 		{BuildOptions{Output: out, Init: tempFile(t, executable(t, elf.EM_AARCH64, elf.PT_LOAD))}, "EM_AARCH64"},
@@ -81,14 +83,14 @@ func TestBuildRefusesBadOptionsBeforeAnyWork(t *testing.T) {
 func TestFailedWriteKeepsTheOldImage(t *testing.T) {
 	path := tempFile(t, []byte("old"))
 	for _, failure := range []error{errors.New("disk full"), nil} {
-		err := replaceFile(path, func(f *os.File) error {
+		err := writeOutputs(path, func(f *os.File) error {
 			_, err := f.WriteString("new")
 			return errors.Join(err, failure)
-		})
+		}, nil)
 		got, readErr := os.ReadFile(path)
 		files, listErr := os.ReadDir(filepath.Dir(path))
 		must(t, readErr, listErr)
-		if !errors.Is(err, failure) || (string(got) == "new") != (failure == nil) || len(files) != 1 {
+		if !errors.Is(err, failure) || (string(got) == "new") != (failure == nil) || (len(files) == 1) != (failure != nil) {
 			t.Errorf("after %v: %q in %v, %v", failure, got, files, err)
 		}
 	}
@@ -125,36 +127,21 @@ func TestRebuildIsStaticAndKeepsTags(t *testing.T) {
 	must(t, checkStatic(program))
 }
 
-func TestInitramfs(t *testing.T) {
-	var dependencies string
-	modules := fstest.MapFS{"modules.builtin": {Data: []byte("virtio_pci.ko\n")}, "modules.alias": {}, "modules.softdep": {}}
-	for _, name := range slices.Concat(fileSystemModules, deviceModules[1:], []string{"unwanted"}) {
-		modules[name+".ko"] = &fstest.MapFile{Data: []byte(name)}
-		dependencies += name + ".ko:\n"
-	}
-	modules["modules.dep"] = &fstest.MapFile{Data: []byte(dependencies)}
-	packed, err := packInitramfs([]byte("program"), modules)
-	must(t, err)
-	decompressor, err := zstd.NewReader(bytes.NewReader(packed))
-	must(t, err)
-	defer decompressor.Close()
-	plain, err := io.ReadAll(decompressor)
-	must(t, err)
-	archive, err := cpio.ArchiveFromReader(cpio.Newc.Reader(bytes.NewReader(plain)))
-	must(t, err)
-	for path, want := range map[string]cpio.Record{
-		"init":            cpio.StaticFile("", "program", 0o755),
-		"drivers/nvme.ko": cpio.StaticFile("", "nvme", 0o644),
-	} {
-		if got, _ := archive.Get(path); got.Mode != want.Mode || got.FileSize != want.FileSize {
-			t.Errorf("%s is %v", path, got.Info)
+func TestSourceDate(t *testing.T) {
+	for epoch, want := range map[string]int64{"": 1577836800, "0": 315532800, "1700000001": 1700000001, "-1": 0, "today": 0, "2200000000": 0} {
+		t.Setenv("SOURCE_DATE_EPOCH", epoch)
+		if got, err := sourceDate(); (err != nil) != (want == 0) || (err == nil && got.Unix() != want) {
+			t.Errorf("%q: got %v, %v", epoch, got, err)
 		}
 	}
-	if _, packed := archive.Get("drivers/unwanted.ko"); packed {
-		t.Error("a module that nothing needs was packed")
-	}
-
-	modules["modules.dep"].Data = []byte(strings.Replace(dependencies, "i40e.ko:\n", "", 1))
-	_, err = packInitramfs(nil, modules)
-	expectError(t, err, "no module i40e")
 }
+
+func TestMissingToolsAreNamedTogether(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	err := Build(t.Context(), BuildOptions{Output: filepath.Join(t.TempDir(), "a.img"), Init: tinyInit(t)})
+	expectError(t, err, "apt-get is missing")
+	expectError(t, err, "apt-cache is missing")
+	expectError(t, err, "--packages")
+}
+
+func tinyInit(t *testing.T) string { return tempFile(t, executable(t, elf.EM_X86_64, elf.PT_LOAD)) }

@@ -15,6 +15,7 @@ import (
 const (
 	defaultCores     = 4
 	defaultMemoryMiB = 2048
+	defaultDiskMiB   = 4096
 	maxCPUs          = 255 // More need an emulated IOMMU.
 	maxSockets       = 8
 	minMemoryMiB     = 256
@@ -87,7 +88,8 @@ type Disk struct {
 	Serial string
 	// SectorSize is 512 or 4096. Zero means that of the file's partition table, or else 512.
 	SectorSize int
-	// SizeMiB extends a shorter file, sparsely and for good, and makes one that is absent.
+	// SizeMiB extends a shorter file, sparsely and for good, and makes one that is absent. Zero means
+	// 4096 for the image, whose data partition grows into the room.
 	SizeMiB int
 }
 
@@ -161,7 +163,7 @@ func (o *RunOptions) completeDisks() error {
 	for i := range o.Disks {
 		d := &o.Disks[i]
 		if d.Path == o.Image {
-			d.Serial = cmp.Or(d.Serial, "spindle")
+			d.Serial, d.SizeMiB = cmp.Or(d.Serial, "spindle"), cmp.Or(d.SizeMiB, defaultDiskMiB)
 		}
 		d.Bus, d.Serial = cmp.Or(d.Bus, diskBuses[0]), cmp.Or(d.Serial, fmt.Sprint("disk", i))
 		switch {

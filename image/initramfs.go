@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"path"
 	"slices"
+	"strings"
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/u-root/u-root/pkg/cpio"
@@ -15,39 +18,66 @@ import (
 	"github.com/spindle/spindle/image/internal/drivers"
 )
 
-var (
-	// fileSystemModules are loaded at every boot. vfat asks for its code pages only when it mounts.
-	fileSystemModules = []string{"ext4", "vfat", "nls_cp437", "nls_ascii", "efivarfs"}
+// firmwareDir is where the kernel itself looks for a driver's files.
+const firmwareDir = "/lib/firmware"
 
-	// deviceModules are loaded where their hardware is found.
-	deviceModules = []string{
-		"virtio_pci", "virtio_net", "virtio_blk", "virtio_scsi",
-		"nvme", "vmd", "ahci", "sd_mod",
-		"e1000", "e1000e", "igb", "igbvf", "igc", "ixgbe", "ixgbevf", "i40e", "iavf", "ice",
-		"i6300esb", "iTCO_wdt", "lpc_ich", "i2c_i801", "wdat_wdt", "hpwdt", "ipmi_si", "button", "evdev", "efi_pstore",
-		"intel_uncore_frequency", "intel_uncore_frequency_tpmi", "intel_vsec", "intel_vsec_tpmi", "acpi_cpufreq",
-		"softdog", "ipmi_watchdog", "8021q", "msr", // These have no modalias, and are loaded by name.
-	}
-)
+// rootFiles are the files of an initramfs, by absolute path.
+type rootFiles map[string][]byte
 
-// packInitramfs returns the compressed root file system: the program, and the drivers out of a
-// kernel's module folder.
-func packInitramfs(program []byte, modules fs.FS) ([]byte, error) {
-	driverFiles, err := driverRecords(modules)
-	if err != nil {
-		return nil, err
+// addDrivers adds the modules, their catalog, and the firmware that they name and that can be had.
+func (r rootFiles) addDrivers(chosen drivers.Catalog, modules fs.FS, firmware func(name string) ([]byte, bool), warn func(string)) (err error) {
+	for _, name := range chosen.Names() {
+		if chosen[name].BuiltIn {
+			continue
+		}
+		code, err := chosen[name].Read(modules)
+		if err != nil {
+			return fmt.Errorf("read the module %s: %w", name, err)
+		}
+		r[modulePath(name)] = code
+		named, found := drivers.Firmware(code), false
+		for _, file := range named {
+			if data, ok := firmware(file); ok {
+				r[path.Join(firmwareDir, file)], found = data, true
+			}
+		}
+		if !found && len(named) > 0 && slices.Contains(firmwareUsers, name) {
+			warn(fmt.Sprintf("no package has the firmware of %s: %s", name, strings.Join(named, ", ")))
+		}
 	}
-	records := append([]cpio.Record{
+	r[catalogPath], err = json.Marshal(chosen)
+	return err
+}
+
+func modulePath(name string) string { return driversDir + "/" + name + ".ko" }
+
+func (r rootFiles) paths() []string { return slices.Sorted(maps.Keys(r)) }
+
+// pack returns the compressed archive.
+func (r rootFiles) pack() ([]byte, error) {
+	records := []cpio.Record{
 		cpio.Directory("dev", 0o755),
 		cpio.CharDev("dev/console", 0o600, 5, 1), // The kernel opens it for init's output.
 		cpio.CharDev("dev/null", 0o666, 1, 3),    // Go's runtime opens it where there is no console.
 		cpio.Directory("tmp", 0o1777),
-		fileRecord(initPath, program, 0o755),
-	}, driverFiles...)
+	}
+	made := map[string]bool{}
+	for _, name := range r.paths() {
+		for i := 1; i < len(name); i++ {
+			if dir := name[:i]; name[i] == '/' && !made[dir] {
+				records, made[dir] = append(records, cpio.Directory(dir, 0o755)), true
+			}
+		}
+		mode := uint64(unix.S_IFREG | 0o644)
+		if name == initPath {
+			mode |= 0o111
+		}
+		records = append(records, cpio.StaticRecord(r[name], cpio.Info{Name: name, Mode: mode}))
+	}
 	cpio.MakeAllReproducible(records)
 
 	var packed bytes.Buffer
-	compressor, err := zstd.NewWriter(&packed)
+	compressor, err := zstd.NewWriter(&packed, zstd.WithEncoderConcurrency(1)) // The same bytes on any host.
 	if err != nil {
 		return nil, err
 	}
@@ -56,37 +86,4 @@ func packInitramfs(program []byte, modules fs.FS) ([]byte, error) {
 		return nil, fmt.Errorf("pack the initramfs: %w", err)
 	}
 	return packed.Bytes(), nil
-}
-
-func driverRecords(modules fs.FS) ([]cpio.Record, error) {
-	all, err := drivers.ReadIndex(modules)
-	if err != nil {
-		return nil, err
-	}
-	chosen, err := all.Select(slices.Concat(fileSystemModules, deviceModules)...)
-	if err != nil {
-		return nil, err
-	}
-	catalog, err := json.Marshal(chosen)
-	if err != nil {
-		return nil, err
-	}
-	records := []cpio.Record{cpio.Directory(driversDir, 0o755), fileRecord(catalogPath, catalog, 0o644)}
-	for _, name := range chosen.Names() {
-		if chosen[name].BuiltIn {
-			continue
-		}
-		code, err := chosen[name].Read(modules)
-		if err != nil {
-			return nil, fmt.Errorf("read the module %s: %w", name, err)
-		}
-		records = append(records, fileRecord(modulePath(name), code, 0o644))
-	}
-	return records, nil
-}
-
-func modulePath(name string) string { return driversDir + "/" + name + ".ko" }
-
-func fileRecord(path string, data []byte, permissions uint64) cpio.Record {
-	return cpio.StaticRecord(data, cpio.Info{Name: path, Mode: unix.S_IFREG | permissions})
 }

@@ -1,9 +1,12 @@
 package image
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -37,6 +40,16 @@ func TestRunRefusesBadOptions(t *testing.T) {
 		{RunOptions{Image: tempFile(t, []byte("text"))}, "no disk image"},
 		{RunOptions{Image: image, Cores: -1}, "1 to 255"},
 		{RunOptions{Image: image, MemoryMiB: 2}, "at least 256"},
+		{RunOptions{Image: image, Sockets: 8, Cores: 16, Threads: 2}, "1 to 255"},
+		{RunOptions{Image: image, Processor: Processor{Base: "max,x=y"}}, "-cpu help"},
+		{RunOptions{Image: image, Processor: Processor{Stepping: 16}}, "up to 15"},
+		{RunOptions{Image: image, SecureBoot: true}, "keys enrolled"},
+		{RunOptions{Image: image, NetBoot: t.TempDir()}, "over the network"},
+		{RunOptions{Image: image, Address: netip.MustParseAddr("10.0.2.2")}, "10.0.2.15 to"},
+		{RunOptions{Image: image, Disks: []Disk{{Path: image, Bus: "ide"}}}, "choose from nvme"},
+		{RunOptions{Image: image, Disks: []Disk{{Path: image, Serial: "a,file=b"}}}, "no serial number"},
+		{RunOptions{Image: image, NICs: []NIC{{MAC: "ff:ff:ff:ff:ff:ff"}}}, "no NIC's address"},
+		{RunOptions{Image: image, NICs: []NIC{{}, {}}}, "all but one"},
 		{forwarding("sctp", "127.0.0.1:1"), "use udp or tcp"},
 		{forwarding("udp", "[::1]:1"), "IPv4"},
 		{forwarding("tcp", "127.0.0.1:0"), "other than 0"},
@@ -47,7 +60,7 @@ func TestRunRefusesBadOptions(t *testing.T) {
 	}
 }
 
-func TestOneImageServesOneGuestUntilCancelled(t *testing.T) {
+func TestGuestHoldsItsImageAndObeysItsButtons(t *testing.T) {
 	testenv.Slow(t)
 	if _, err := findQEMU(false); err != nil {
 		testenv.Missing(t, "QEMU and OVMF")
@@ -58,12 +71,26 @@ func TestOneImageServesOneGuestUntilCancelled(t *testing.T) {
 	started, markStarted := context.WithCancel(ctx)
 	defer markStarted()
 	first, result := options, make(chan error, 1)
-	first.Console = &firstOutput{then: markStarted}
-	go func() { result <- Run(ctx, first); markStarted() }()
+	first.Console, first.Screen, first.Reboot = &firstOutput{then: markStarted}, true, true
+	guest, err := Start(ctx, first)
+	must(t, err)
+	go func() { result <- guest.Wait(); markStarted() }()
 	<-started.Done()
 	expectError(t, Run(ctx, options), "another guest is running")
+	expectError(t, Configure(options.Image, nil, nil), "stop the guest")
+
+	picture := filepath.Join(t.TempDir(), "screen.png")
+	must(t, guest.Screenshot(picture), guest.PowerButton(), guest.SetLink(0, false))
+	if data, err := os.ReadFile(picture); !bytes.HasPrefix(data, []byte("\x89PNG")) {
+		t.Errorf("the screenshot is no PNG: %v", err)
+	}
+	expectError(t, guest.SetLink(1, false), "QEMU refused set_link")
+	before := guest.Resets()
+	must(t, guest.Reset())
+	testenv.Await(t, "the reset", func() bool { return guest.Resets() > before })
 	stop()
 	must(t, <-result)
+	expectError(t, guest.Reset(), "has stopped")
 }
 
 func TestResetIsAnErrorAndPowerOffIsNot(t *testing.T) {

@@ -13,14 +13,21 @@ import (
 )
 
 const (
-	kernelPackage = "linux-image-6.12-amd64" // Depends on the newest build, which has the files.
+	// Each depends on the newest build of its flavour, which has the files.
+	kernelPackage   = "linux-image-6.12-amd64"
+	realtimePackage = "linux-image-6.12-rt-amd64"
+
 	loaderPackage = "systemd-boot-efi"
+	aptOrElse     = "apt, or give a folder of packages with --packages"
 	keyring       = "/usr/share/keyrings/debian-archive-keyring.gpg"
 )
 
-// archiveSources serve a host whose own sources lack the kernel.
-const archiveSources = `deb [signed-by=` + keyring + `] http://deb.debian.org/debian bookworm main
-deb [signed-by=` + keyring + `] http://deb.debian.org/debian-security bookworm-security main
+// bootPackages go with every kernel. Debian 12 has ice's and tg3's firmware in the last.
+var bootPackages = []string{loaderPackage, "firmware-bnx2", "firmware-bnx2x", "firmware-misc-nonfree"}
+
+// archiveSources serve a host whose own sources lack a package.
+const archiveSources = `deb [signed-by=` + keyring + `] http://deb.debian.org/debian bookworm main non-free-firmware
+deb [signed-by=` + keyring + `] http://deb.debian.org/debian-security bookworm-security main non-free-firmware
 `
 
 // aptConfig is read after the host's configuration. It drops the hooks, which act on the host,
@@ -44,8 +51,8 @@ APT::Architecture "amd64";
 `
 
 var (
-	aptGet   = tool.Tool{Name: "apt-get", Package: "apt"}
-	aptCache = tool.Tool{Name: "apt-cache", Package: "apt"}
+	aptGet   = tool.Tool{Name: "apt-get", Package: aptOrElse}
+	aptCache = tool.Tool{Name: "apt-cache", Package: aptOrElse}
 )
 
 // apt runs the host's apt, with the host's proxies and keys, on a state folder of its own.
@@ -54,33 +61,36 @@ type apt struct {
 	sources string // In place of the host's sources, if set.
 }
 
-// locate finds an apt that offers the packages, and returns them as name=version.
-func locate(ctx context.Context, cache string) (apt, []string, error) {
-	host := apt{state: filepath.Join(cache, "apt-host")}
-	packages, hostErr := host.newest(ctx)
+// locate finds an apt that offers a set of packages, and returns them as name=version.
+func (c *cache) locate(ctx context.Context, set []string) (apt, []string, error) {
+	host := apt{state: filepath.Join(c.dir, "apt-host")}
+	packages, hostErr := c.newest(ctx, host, set)
 	if hostErr == nil || ctx.Err() != nil {
 		return host, packages, hostErr
 	}
 	if _, err := os.Stat(keyring); err != nil {
 		return apt{}, nil, fmt.Errorf("this host's apt sources: %w; to use Debian's archive instead, install the package debian-archive-keyring", hostErr)
 	}
-	archive := apt{state: filepath.Join(cache, "apt-archive"), sources: archiveSources}
-	packages, err := archive.newest(ctx)
+	archive := apt{state: filepath.Join(c.dir, "apt-archive"), sources: archiveSources}
+	packages, err := c.newest(ctx, archive, set)
 	if err != nil {
-		return apt{}, nil, fmt.Errorf("cannot find %s; check the network and apt's proxy\nthis host's apt sources: %w\nDebian's archive: %w", kernelPackage, hostErr, err)
+		return apt{}, nil, fmt.Errorf("cannot find %s; check the network and apt's proxy, or give a folder of packages with --packages\n"+
+			"this host's apt sources: %w\nDebian's archive: %w", strings.Join(set, ", "), hostErr, err)
 	}
 	return archive, packages, nil
 }
 
-func (a apt) newest(ctx context.Context) ([]string, error) {
-	if err := a.prepare(); err != nil {
-		return nil, err
+func (c *cache) newest(ctx context.Context, a apt, set []string) ([]string, error) {
+	if _, done := c.updated[a]; !done {
+		if err := a.prepare(); err != nil {
+			return nil, err
+		}
+		// One broken source among the host's fails the update, and matters only if it has the packages.
+		_, c.updated[a] = a.run(ctx, aptGet, "", "-o", "APT::Update::Error-Mode=any", "update")
 	}
-	// One broken source among the host's fails the update, and matters only if it has the packages.
-	_, updateErr := a.run(ctx, aptGet, "", "-o", "APT::Update::Error-Mode=any", "update")
-	packages, err := a.candidates(ctx)
+	packages, err := a.candidates(ctx, set)
 	if err != nil {
-		return nil, errors.Join(err, updateErr)
+		return nil, errors.Join(err, c.updated[a])
 	}
 	return packages, nil
 }
@@ -99,20 +109,31 @@ func (a apt) prepare() error {
 	return nil
 }
 
-func (a apt) candidates(ctx context.Context) ([]string, error) {
-	meta, err := a.field(ctx, kernelPackage, "Depends")
-	if err != nil {
+func (a apt) candidates(ctx context.Context, set []string) (packages []string, err error) {
+	// Sources without the stock kernel are another release's, whose packages hold other files.
+	if _, err := a.field(ctx, kernelPackage, "Version"); err != nil {
 		return nil, err
 	}
-	kernel, err := pinnedKernel(meta)
-	if err != nil {
-		return nil, err
+	for _, name := range set {
+		pinned, err := a.candidate(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		packages = append(packages, pinned)
 	}
-	version, err := a.field(ctx, loaderPackage, "Version")
-	if err != nil {
-		return nil, err
+	return packages, nil
+}
+
+func (a apt) candidate(ctx context.Context, name string) (string, error) {
+	if name != kernelPackage && name != realtimePackage {
+		version, err := a.field(ctx, name, "Version")
+		return name + "=" + version, err
 	}
-	return []string{kernel, loaderPackage + "=" + version}, nil
+	depends, err := a.field(ctx, name, "Depends")
+	if err != nil {
+		return "", err
+	}
+	return pinnedKernel(depends)
 }
 
 // field returns one field of a package's candidate version.
@@ -121,10 +142,8 @@ func (a apt) field(ctx context.Context, pkg, name string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("no package %s: %w", pkg, err)
 	}
-	for line := range strings.Lines(record) {
-		if value, ok := strings.CutPrefix(line, name+":"); ok {
-			return strings.TrimSpace(value), nil
-		}
+	if value, ok := controlField(record, name); ok {
+		return value, nil
 	}
 	return "", fmt.Errorf("apt knows no %s field of %s", name, pkg)
 }
@@ -137,13 +156,13 @@ func pinnedKernel(depends string) (string, error) {
 			return words[0] + "=" + strings.TrimSuffix(words[2], ")"), nil
 		}
 	}
-	return "", fmt.Errorf("%s depends on no one kernel: %q", kernelPackage, depends)
+	return "", fmt.Errorf("the kernel's package depends on no one build: %q", depends)
 }
 
 // download saves the packages in dir. apt checks them against the signed lists.
 func (a apt) download(ctx context.Context, dir string, packages []string) error {
 	if _, err := a.run(ctx, aptGet, dir, append([]string{"download"}, packages...)...); err != nil {
-		return fmt.Errorf("download the kernel (check the network and apt's proxy): %w", err)
+		return fmt.Errorf("download the packages (check the network and apt's proxy): %w", err)
 	}
 	return nil
 }

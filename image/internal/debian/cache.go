@@ -1,64 +1,37 @@
-// Package debian keeps Debian's kernel and boot loader unpacked in a cache, without root and
-// without installing them.
+// Package debian keeps Debian's kernel, boot loader and firmware unpacked in a cache, without root
+// and without installing them.
 //
 //	lock          held by the one build that uses the cache
 //	apt-*/        apt's state
-//	staging/      a download in progress, renamed to unpacked/ when whole
-//	unpacked/     both packages' files, and "versions", whose time is that of the last check
+//	debs/SET/     downloaded packages, and "versions", whose time is that of the last check
+//	trees/SHA256/ one package's files; the folder's time is that of its last use
+//	staging/      work in progress, renamed when whole
 package debian
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/spindle/spindle/image/internal/tool"
 )
 
-// checkInterval is how long a cached kernel is used without asking for a newer one.
-const checkInterval = 24 * time.Hour
-
-var (
-	dpkgDeb = tool.Tool{Name: "dpkg-deb", Package: "dpkg"}
-	depmod  = tool.Tool{Name: "depmod", Package: "kmod"}
-
-	// Tools are the programs that Open runs.
-	Tools = []tool.Tool{aptGet, aptCache, dpkgDeb, depmod}
+const (
+	checkInterval = 24 * time.Hour     // How long packages are used without asking for newer ones.
+	treeLifetime  = 7 * 24 * time.Hour // How long an unused package stays unpacked.
 )
 
-// Parts are paths into the cache. They stay valid until Close.
-type Parts struct {
-	Release string // As uname -r prints it.
-	Kernel  string
-	Modules string // A folder, indexed by depmod.
-	Loader  string // systemd-boot.
-	Stub    string // The start of a unified kernel image.
-
-	lock *os.File
-}
-
-// Close lets the next build use the cache.
-func (p *Parts) Close() error { return p.lock.Close() }
-
-// Open waits until no other build uses the cache, and fills or refreshes it. Where the archive
-// cannot be reached, the cached kernel serves.
-func Open(ctx context.Context, cache string, progress func(string)) (*Parts, error) {
-	lock, err := acquire(ctx, cache, progress)
-	if err != nil {
-		return nil, err
-	}
-	parts, err := current(ctx, cache, progress)
-	if err != nil {
-		return nil, errors.Join(err, lock.Close())
-	}
-	parts.lock = lock
-	return parts, nil
+// cache is the locked folder.
+type cache struct {
+	dir      string
+	progress func(string)
+	updated  map[apt]error // The lists that this build has fetched, or failed to.
 }
 
 func acquire(ctx context.Context, cache string, progress func(string)) (*os.File, error) {
@@ -86,101 +59,125 @@ func acquire(ctx context.Context, cache string, progress func(string)) (*os.File
 	}
 }
 
-func current(ctx context.Context, cache string, progress func(string)) (*Parts, error) {
-	root := filepath.Join(cache, "unpacked")
-	stamp, err := os.Stat(filepath.Join(root, "versions"))
-	cached := err == nil
-	if !cached || time.Since(stamp.ModTime()) > checkInterval {
-		if err := refresh(ctx, cache, root, progress); err != nil {
+// download returns the files of a set of packages, and looks for newer ones once a day. Where the
+// archive cannot be reached, the cached ones serve.
+func (c *cache) download(ctx context.Context, set []string) ([]string, error) {
+	dir := filepath.Join(c.dir, "debs", set[0])
+	stamp, err := os.Stat(filepath.Join(dir, "versions"))
+	if cached := err == nil; !cached || time.Since(stamp.ModTime()) > checkInterval {
+		if err := c.refresh(ctx, set, dir); err != nil {
 			if !cached || ctx.Err() != nil {
 				return nil, err
 			}
-			progress(fmt.Sprintf("keeping the cached kernel: %v", err))
+			c.progress(fmt.Sprintf("keeping the cached %s: %v", set[0], err))
 		}
 	}
-	parts, err := partsIn(root)
-	if err != nil {
-		return nil, fmt.Errorf("the cache is damaged; remove %s: %w", cache, err)
-	}
-	return parts, nil
+	return packagesIn(dir)
 }
 
-func refresh(ctx context.Context, cache, root string, progress func(string)) error {
-	progress("looking for Debian's kernel")
-	source, packages, err := locate(ctx, cache)
+func (c *cache) refresh(ctx context.Context, set []string, dir string) error {
+	c.progress("looking for Debian's " + set[0])
+	source, packages, err := c.locate(ctx, set)
 	if err != nil {
 		return err
 	}
-	stamp, versions := filepath.Join(root, "versions"), strings.Join(packages, "\n")+"\n"
+	stamp, versions := filepath.Join(dir, "versions"), strings.Join(packages, "\n")+"\n"
 	if have, err := os.ReadFile(stamp); err == nil && string(have) == versions {
 		return os.Chtimes(stamp, time.Time{}, time.Now())
 	}
-	staging := filepath.Join(cache, "staging")
-	if err := errors.Join(os.RemoveAll(staging), os.Mkdir(staging, 0o755)); err != nil {
-		return err
-	}
-	progress("downloading " + strings.Join(packages, " and "))
-	if err := source.download(ctx, staging, packages); err != nil {
-		return err
-	}
-	progress("unpacking the kernel and indexing its modules")
-	if err := unpack(ctx, staging); err != nil {
-		return err
-	}
-	// The stamp is the first to go and the last to come, so that half a tree never passes for whole.
-	if err := errors.Join(os.RemoveAll(stamp), os.RemoveAll(root), os.Rename(staging, root)); err != nil {
-		return err
-	}
-	return os.WriteFile(stamp, []byte(versions), 0o644)
+	c.progress("downloading " + strings.Join(packages, ", "))
+	return c.replace(dir, func(staging string) error {
+		if err := source.download(ctx, staging, packages); err != nil {
+			return err
+		}
+		return os.WriteFile(filepath.Join(staging, "versions"), []byte(versions), 0o644)
+	})
 }
 
-// unpack replaces the packages in root with their files, and indexes the modules.
-func unpack(ctx context.Context, root string) error {
-	entries, err := os.ReadDir(root)
-	if err != nil {
+// replace fills a folder aside, so that half of one never passes for whole.
+func (c *cache) replace(dir string, fill func(staging string) error) error {
+	staging := filepath.Join(c.dir, "staging")
+	if err := errors.Join(os.RemoveAll(staging), os.Mkdir(staging, 0o755), os.MkdirAll(filepath.Dir(dir), 0o755)); err != nil {
 		return err
 	}
+	if err := fill(staging); err != nil {
+		return errors.Join(err, os.RemoveAll(staging))
+	}
+	if err := c.remove(dir); err != nil {
+		return err
+	}
+	return os.Rename(staging, dir)
+}
+
+func (c *cache) remove(dir string) error {
+	trash := filepath.Join(c.dir, "trash")
+	if err := os.RemoveAll(trash); err != nil {
+		return err
+	}
+	if err := os.Rename(dir, trash); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(trash)
+}
+
+func packagesIn(dir string) (files []string, err error) {
+	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		deb := filepath.Join(root, entry.Name())
-		if _, err := dpkgDeb.Run(ctx, tool.Call{Args: []string{"--extract", deb, root}}); err != nil {
-			return err
-		}
-		if err := os.Remove(deb); err != nil {
-			return err
+		if strings.HasSuffix(entry.Name(), ".deb") {
+			files = append(files, filepath.Join(dir, entry.Name()))
 		}
 	}
-	parts, err := partsIn(root)
-	if err != nil {
-		return err
-	}
-	// Where depmod looks depends on how it was built.
-	if err := os.Symlink("../../lib/modules", filepath.Join(root, "usr/lib/modules")); err != nil {
-		return err
-	}
-	_, err = depmod.Run(ctx, tool.Call{Args: []string{"--config", os.DevNull, "--basedir", root, parts.Release}})
-	return err
+	return files, err
 }
 
-func partsIn(root string) (*Parts, error) {
-	releases, err := os.ReadDir(filepath.Join(root, "lib/modules"))
+// unpack returns a package, with the folder that holds its files.
+func (c *cache) unpack(ctx context.Context, deb string) (Package, error) {
+	if info, err := os.Stat(deb); err == nil && !info.Mode().IsRegular() {
+		return Package{}, fmt.Errorf("%s is no regular file", deb)
+	}
+	file, err := os.Open(deb)
 	if err != nil {
-		return nil, err
+		return Package{}, err
 	}
-	if len(releases) != 1 {
-		return nil, fmt.Errorf("%s holds %d kernels instead of one", root, len(releases))
+	defer file.Close()
+	hash := sha256.New()
+	size, err := io.Copy(hash, file)
+	if err != nil {
+		return Package{}, err
 	}
-	release := releases[0].Name()
-	parts := &Parts{
-		Release: release,
-		Kernel:  filepath.Join(root, "boot", "vmlinuz-"+release),
-		Modules: filepath.Join(root, "lib/modules", release),
-		Loader:  filepath.Join(root, "usr/lib/systemd/boot/efi/systemd-bootx64.efi"),
-		Stub:    filepath.Join(root, "usr/lib/systemd/boot/efi/linuxx64.efi.stub"),
-	}
-	for _, path := range []string{parts.Kernel, parts.Loader, parts.Stub} {
-		if _, err := os.Stat(path); err != nil {
-			return nil, err
+	p := Package{SHA256: fmt.Sprintf("%x", hash.Sum(nil))}
+	tree := filepath.Join(c.dir, "trees", p.SHA256)
+	if os.Chtimes(tree, time.Time{}, time.Now()) != nil {
+		c.progress("unpacking " + filepath.Base(deb))
+		if err := c.replace(tree, func(staging string) error { return extractInto(ctx, io.NewSectionReader(file, 0, size), staging) }); err != nil {
+			return Package{}, fmt.Errorf("unpack %s: %w", deb, err)
 		}
 	}
-	return parts, nil
+	control, err := os.ReadFile(filepath.Join(tree, "control/control"))
+	p.Name, _ = controlField(string(control), "Package")
+	p.Version, _ = controlField(string(control), "Version")
+	p.files = filepath.Join(tree, "data")
+	return p, err
+}
+
+func extractInto(ctx context.Context, deb io.Reader, dir string) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return extract(ctx, deb, root)
+}
+
+// prune removes the unpacked packages that no build has used of late.
+func (c *cache) prune() error {
+	trees, _ := os.ReadDir(filepath.Join(c.dir, "trees")) // With none there is nothing to do.
+	for _, tree := range trees {
+		if info, err := tree.Info(); err == nil && time.Since(info.ModTime()) > treeLifetime {
+			if err := c.remove(filepath.Join(c.dir, "trees", tree.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }

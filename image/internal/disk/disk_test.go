@@ -41,14 +41,14 @@ func check(t *testing.T, program string, args ...string) string {
 // plug adds a disk to a fake root, and returns its boot partition's GUID.
 func plug(t *testing.T, root, disk string, partitionNames ...string) string {
 	device := create(t, filepath.Join(root, "dev", disk))
-	format := Format{SectorSize: sectorSize, Seed: []byte(disk)}
+	format := Format{SectorSize: 512, Seed: []byte(disk)}
 	must(t, device.Truncate(format.diskSize()), format.writeTable(device))
 	for i, name := range partitionNames {
 		partition := fmt.Sprintf("%sp%d", disk, i+1)
 		create(t, filepath.Join(root, "dev", partition))
 		fmt.Fprintf(create(t, filepath.Join(root, "sys/block", disk, partition, "uevent")), "DEVNAME=%s\nPARTNAME=%s\n", partition, name)
 	}
-	table, err := gpt.Read(device, sectorSize, sectorSize)
+	table, err := gpt.Read(device, 512, 512)
 	must(t, err)
 	return strings.ToLower(table.Partitions[0].GUID)
 }

@@ -18,13 +18,12 @@ import (
 )
 
 const (
-	mib        = 1 << 20
-	sectorSize = 512
+	mib = 1 << 20
 
 	bootStart   = mib
 	bootSize    = 512 * mib
 	configStart = bootStart + bootSize
-	dataSize    = 2048 * mib
+	dataSize    = 256 * mib // A seed, which the first boot grows to the end of the disk.
 
 	bootName    = "spindle-boot"
 	configName  = "spindle-config"

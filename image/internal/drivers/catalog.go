@@ -112,6 +112,17 @@ func (c Catalog) providers(nameOrAlias string) []string {
 	return c.find(func(alias string) bool { return len(alias) == len(name) && underscored(alias) == name })
 }
 
+// AddSoft records modules that one asks for while it runs, which no index shows. The kernel would
+// run modprobe for them, and the image has none. Names that the catalog lacks are ignored.
+func (c Catalog) AddSoft(name string, before, after []string) {
+	absent := func(other string) bool { _, ok := c[other]; return !ok }
+	if module, ok := c[name]; ok {
+		module.Before = slices.DeleteFunc(slices.Concat(module.Before, before), absent)
+		module.After = slices.DeleteFunc(slices.Concat(module.After, after), absent)
+		c[name] = module
+	}
+}
+
 // Select returns the named modules with all their dependencies, soft ones included.
 func (c Catalog) Select(names ...string) (Catalog, error) {
 	chosen := Catalog{}
@@ -135,6 +146,12 @@ func (c Catalog) Match(modalias string) []string {
 	// A slash is nothing special in a modalias, but path.Match stops a star at one.
 	plain := func(s string) string { return strings.ReplaceAll(s, "/", "\x00") }
 	return c.find(func(alias string) bool {
+		// Nearly every pattern differs before its first wildcard, and this is much faster to see.
+		for i := 0; i < len(alias) && alias[i] != '*' && alias[i] != '?' && alias[i] != '[' && alias[i] != '\\'; i++ {
+			if i == len(modalias) || alias[i] != modalias[i] {
+				return false
+			}
+		}
 		matched, err := path.Match(plain(alias), plain(modalias))
 		return matched && err == nil
 	})

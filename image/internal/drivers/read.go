@@ -2,31 +2,41 @@ package drivers
 
 import (
 	"bytes"
-	"fmt"
+	"debug/elf"
 	"io"
 	"io/fs"
-	"path"
+	"strings"
 
-	"github.com/ulikunitz/xz"
+	"github.com/spindle/spindle/image/internal/tool"
 )
 
 // Read returns the module's code from the kernel's module folder, decompressed, so that booting
 // does not have to.
 func (m Module) Read(dir fs.FS) ([]byte, error) {
-	data, err := fs.ReadFile(dir, m.Path)
+	file, err := dir.Open(m.Path)
 	if err != nil {
 		return nil, err
 	}
-	switch path.Ext(m.Path) {
-	case ".ko":
-		return data, nil
-	case ".xz":
-		reader, err := xz.NewReader(bytes.NewReader(data))
-		if err != nil {
-			return nil, err
-		}
-		return io.ReadAll(reader)
-	default:
-		return nil, fmt.Errorf("%s is compressed in an unknown way", m.Path)
+	defer file.Close()
+	code, err := tool.Decompress(m.Path, file)
+	if err != nil {
+		return nil, err
 	}
+	defer code.Close()
+	return io.ReadAll(code)
+}
+
+// Firmware lists the files that a module's code says it may ask for.
+func Firmware(code []byte) (names []string) {
+	file, err := elf.NewFile(bytes.NewReader(code))
+	if err != nil || file.Section(".modinfo") == nil {
+		return nil
+	}
+	info, _ := file.Section(".modinfo").Data() // The kernel will refuse a module that is cut short.
+	for field := range strings.SplitSeq(string(info), "\x00") {
+		if name, ok := strings.CutPrefix(field, "firmware="); ok && fs.ValidPath(name) {
+			names = append(names, name)
+		}
+	}
+	return names
 }

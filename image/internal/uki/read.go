@@ -1,8 +1,6 @@
 package uki
 
 import (
-	"debug/pe"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
@@ -15,16 +13,13 @@ func Read(image []byte) (map[string][]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("this is no unified kernel image: %w", err)
 	}
-	table := make([]pe.SectionHeader32, h.file.NumberOfSections)
-	if _, err := binary.Decode(image[h.offset+fileHeaderSize+optionalSize:], order, table); err != nil {
-		return nil, errors.New("the kernel image is cut short in its section table")
+	table, err := h.sections(image)
+	if err != nil {
+		return nil, fmt.Errorf("the unified kernel image is unusable: %w", err)
 	}
 	sections := map[string][]byte{}
 	for _, line := range table {
 		name, start := strings.TrimRight(string(line.Name[:]), "\x00"), int64(line.PointerToRawData)
-		if start+int64(line.SizeOfRawData) > int64(len(image)) {
-			return nil, fmt.Errorf("the kernel image is cut short in its section %q", name)
-		}
 		end := start + int64(min(line.VirtualSize, line.SizeOfRawData))
 		sections[name] = image[start:end:end]
 	}

@@ -29,6 +29,7 @@ type headers struct {
 
 const (
 	signatureOffsetAt = 0x3c
+	directoriesAt     = 112 // In the optional header. Linux has only six of the sixteen.
 	pageSize          = 4096
 	maxAlignment      = 1 << 16
 )
@@ -43,10 +44,20 @@ var (
 // Assemble returns a copy of stub with the sections added. The result is unsigned.
 func Assemble(stub []byte, sections ...Section) ([]byte, error) {
 	h, err := readHeaders(stub)
+	if err == nil && int(h.file.SizeOfOptionalHeader) != optionalSize {
+		err = errors.New("it lacks some data directories")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the EFI stub is unusable: %w", err)
 	}
-	image := slices.Clone(stub)
+	// What follows the stub's last section, symbols or a signature, would leave a gap that a new
+	// signature does not cover.
+	end, err := h.endOfSections(stub)
+	if err != nil {
+		return nil, fmt.Errorf("the EFI stub is unusable: %w", err)
+	}
+	h.file.PointerToSymbolTable, h.file.NumberOfSymbols = 0, 0
+	image := slices.Clone(stub[:end])
 	for _, section := range sections {
 		if image, err = h.add(image, section); err != nil {
 			return nil, fmt.Errorf("add %s to the EFI stub: %w", section.Name, err)
@@ -73,7 +84,7 @@ func readHeaders(stub []byte) (*headers, error) {
 		return nil, fmt.Errorf("its headers are cut short: %w", err)
 	}
 	switch {
-	case h.file.Machine != pe.IMAGE_FILE_MACHINE_AMD64 || int(h.file.SizeOfOptionalHeader) != optionalSize:
+	case h.file.Machine != pe.IMAGE_FILE_MACHINE_AMD64 || h.file.SizeOfOptionalHeader < directoriesAt+8*(pe.IMAGE_DIRECTORY_ENTRY_SECURITY+1):
 		return nil, errors.New("not for amd64")
 	case !validAlignment(h.optional.FileAlignment) || !validAlignment(h.optional.SectionAlignment):
 		return nil, errors.New("bad alignment")
@@ -81,6 +92,27 @@ func readHeaders(stub []byte) (*headers, error) {
 		return nil, errors.New("its headers are cut short")
 	}
 	return h, nil
+}
+
+// sections returns the section table, all of whose sections lie inside the image.
+func (h *headers) sections(image []byte) ([]pe.SectionHeader32, error) {
+	table := make([]pe.SectionHeader32, h.file.NumberOfSections)
+	_, err := binary.Decode(image[min(h.offset+fileHeaderSize+int(h.file.SizeOfOptionalHeader), len(image)):], order, table)
+	if err != nil || slices.ContainsFunc(table, func(s pe.SectionHeader32) bool {
+		return int64(s.PointerToRawData)+int64(s.SizeOfRawData) > int64(len(image))
+	}) {
+		return nil, errors.New("it is cut short")
+	}
+	return table, nil
+}
+
+func (h *headers) endOfSections(image []byte) (int, error) {
+	table, err := h.sections(image)
+	end := max(int(h.optional.SizeOfHeaders), h.offset+fileHeaderSize+optionalSize)
+	for _, s := range table {
+		end = max(end, int(s.PointerToRawData)+int(s.SizeOfRawData))
+	}
+	return end, err
 }
 
 // add appends a section after all that is in the file, and in memory, so far.

@@ -68,8 +68,8 @@ func FuzzAssemble(f *testing.F) {
 		if !bytes.Equal(stub, original) {
 			t.Fatal("the stub changed")
 		}
-		if err == nil && !bytes.Contains(image[len(stub):], []byte("kernel")) {
-			t.Fatal("the section is not after the stub")
+		if err == nil && !bytes.Contains(image, []byte("kernel")) {
+			t.Fatal("the section is missing")
 		}
 	})
 }
@@ -96,6 +96,20 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, image []byte) {
 		if sections, err := Read(image); err == nil && len(sections[".linux"]) == 0 {
 			t.Fatal("no kernel, and no error")
+		}
+	})
+}
+
+func FuzzUnsigned(f *testing.F) {
+	signed := append(emptyStub(f), "signed!!"...)
+	copy(signed[88+directoriesAt+8*pe.IMAGE_DIRECTORY_ENTRY_SECURITY:], []byte{0, 2, 0, 0, 8})
+	if bare, err := Unsigned(signed); err != nil || !bytes.Equal(bare, emptyStub(f)) {
+		f.Fatalf("the signature is still there: %v", err)
+	}
+	f.Add(signed)
+	f.Fuzz(func(t *testing.T, program []byte) {
+		if bare, err := Unsigned(program); err == nil && len(bare) > len(program) {
+			t.Fatal("the program grew")
 		}
 	})
 }

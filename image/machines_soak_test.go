@@ -1,0 +1,97 @@
+package image
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/spindle/spindle/internal/testenv"
+)
+
+const (
+	serving    = "msg=serving"
+	restarting = "restarting the kernel"
+	openConfig = "auth = \"none\"\nmax_spinners = 2\n"
+)
+
+// spindleProgram builds the real program, and skips the test outside `make soak`.
+func spindleProgram(t *testing.T) string {
+	if os.Getenv("SPINDLE_SOAK") != "1" {
+		t.Skip("set SPINDLE_SOAK=1")
+	}
+	t.Setenv("CGO_ENABLED", "0")
+	program := filepath.Join(t.TempDir(), "spindle")
+	must(t, runIn(t, testenv.Checkout(), "go", "build", "-o", program, "./cmd/spindle"))
+	return program
+}
+
+// consoleWatch calls done once its console has shown the phrases, in order.
+type consoleWatch struct {
+	text    []byte
+	from    int
+	phrases []string
+	done    func()
+}
+
+func (c *consoleWatch) Write(p []byte) (int, error) {
+	for c.text = append(c.text, p...); len(c.phrases) > 0; c.phrases = c.phrases[1:] {
+		at := bytes.Index(c.text[c.from:], []byte(c.phrases[0]))
+		if at < 0 {
+			return len(p), nil
+		}
+		c.from += at + len(c.phrases[0])
+	}
+	c.done()
+	return len(p), nil
+}
+
+func bootUntil(t *testing.T, options RunOptions, phrases ...string) {
+	ctx, stop := context.WithTimeout(t.Context(), 6*time.Minute)
+	defer stop()
+	console := &consoleWatch{phrases: phrases, done: stop}
+	options.Console = console
+	if err := Run(ctx, options); err != nil || len(console.phrases) > 0 {
+		t.Fatalf("waiting for %q: %v; the console:\n%s", console.phrases, err, console.text)
+	}
+}
+
+func TestSoakBootsFromEachKindOfDisk(t *testing.T) {
+	program := spindleProgram(t)
+	for name, d := range map[string]Disk{
+		"nvme-4096": {SectorSize: 4096}, "usb": {Bus: "usb"}, "sata": {Bus: "sata"}, "virtio": {Bus: "virtio"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d.Path = buildStock(t, BuildOptions{Init: program, SectorSize: d.SectorSize})
+			must(t, Configure(d.Path, []byte(openConfig), nil)) // The node does not serve without it.
+			bootUntil(t, RunOptions{Image: d.Path, Disks: []Disk{d}}, serving)
+		})
+	}
+}
+
+// The firmware cannot boot from QEMU's MegaRAID, so this shows that the kernel came by PXE.
+func TestSoakBootsOverTheNetworkWithASASDisk(t *testing.T) {
+	image := buildStock(t, BuildOptions{Init: spindleProgram(t), Config: []byte(openConfig)})
+	options := RunOptions{Image: image, NetBoot: beside(image, unifiedSuffix), Disks: []Disk{{Path: image, Bus: "sas"}}}
+	bootUntil(t, options, "PXE over IPv4", "/dev/sda3", serving)
+}
+
+func TestSoakBootsTheRealtimeKernel(t *testing.T) {
+	image := buildStock(t, BuildOptions{Init: spindleProgram(t), Config: []byte(openConfig), Realtime: true, Cmdline: "loglevel=6"})
+	bootUntil(t, RunOptions{Image: image}, "PREEMPT_RT", serving)
+}
+
+// Debian's OVMF comes with a published key for tests, and variables in which it is enrolled.
+func TestSoakSecureBoot(t *testing.T) {
+	options, dir := BuildOptions{Init: spindleProgram(t), Config: []byte(openConfig), Cmdline: "loglevel=6"}, t.TempDir()
+	boot := func(phrases ...string) {
+		variables := tempFile(t, read(t, "/usr/share/OVMF/OVMF_VARS_4M.snakeoil.fd"))
+		bootUntil(t, RunOptions{Image: buildStock(t, options), SecureBoot: true, Variables: variables}, phrases...)
+	}
+	boot("Access Denied")
+	options.SignKey, options.SignCert = filepath.Join(dir, "key"), "/usr/share/ovmf/PkKek-1-snakeoil.pem"
+	must(t, runIn(t, dir, "openssl", "rsa", "-in", "/usr/share/ovmf/PkKek-1-snakeoil.key", "-passin", "pass:snakeoil", "-out", options.SignKey))
+	boot("Kernel is locked down", restarting, "Kernel is locked down", serving, "packet_path=xdp")
+}
