@@ -12,6 +12,7 @@ import (
 
 	"github.com/spindle/spindle/image/internal/disk"
 	"github.com/spindle/spindle/image/internal/uki"
+	"github.com/spindle/spindle/internal/slots"
 )
 
 // Kernel parameters of Spindle's own. The kernel passes over an unknown name that has a dot.
@@ -112,7 +113,7 @@ func (s *System) readSlot() (map[string][]byte, error) {
 	if err := mount(s.BootDevice, target, "vfat", inert|unix.MS_RDONLY); err != nil {
 		return nil, err
 	}
-	unified, err := os.ReadFile(filepath.Join(target, "EFI/Linux", s.Slot))
+	unified, err := os.ReadFile(filepath.Join(target, "EFI/Linux", slots.File(s.Slot)))
 	if err := errors.Join(err, unix.Unmount(target, 0)); err != nil {
 		return nil, err
 	}

@@ -5,10 +5,14 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
+
+// flushTimeout keeps a failed disk from holding up a reboot.
+const flushTimeout = 30 * time.Second
 
 // PowerOff flushes and unmounts the partitions, and switches the machine off. Close the files in
 // DataDir first, or the next mount has to replay ext4's journal. It returns only on failure.
@@ -17,18 +21,36 @@ func (s *System) PowerOff() error {
 		return errNotInit
 	}
 	s.stopTasks()
-	unix.Sync()
-	for _, target := range []string{dataMount, configMount} {
-		if err := unix.Unmount(target, 0); err != nil {
-			s.log.Warn("powering off with a partition flushed but still mounted", "mount", target, "error", err)
+	return stopMachine(s.log, "powering off", unix.LINUX_REBOOT_CMD_POWER_OFF)
+}
+
+// Reboot is [System.PowerOff], but starts the firmware again. It works even if [Boot] has failed.
+func Reboot(log *slog.Logger) error {
+	if !IsInit() {
+		return errNotInit
+	}
+	return stopMachine(log, "rebooting", unix.LINUX_REBOOT_CMD_RESTART)
+}
+
+func stopMachine(log *slog.Logger, doing string, command int) error {
+	flushed := make(chan struct{})
+	go func() {
+		defer close(flushed)
+		unix.Sync()
+		for _, target := range []string{journalMount, dataMount, configMount} {
+			if err := unix.Unmount(target, 0); err == unix.EBUSY { //nolint:errorlint // It is a bare number.
+				log.Warn("a partition is flushed but still mounted", "mount", target)
+			}
 		}
+	}()
+	select {
+	case <-flushed:
+	case <-time.After(flushTimeout):
+		log.Warn("the disk does not answer")
 	}
-	s.log.Info("powering off")
+	log.Info(doing)
 	_ = unix.IoctlSetInt(unix.Stderr, unix.TCSBRK, 1) // tcdrain, for the last lines; harmless without a terminal.
-	if err := unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF); err != nil {
-		return fmt.Errorf("power off: %w", err)
-	}
-	return nil
+	return fmt.Errorf("%s: %w", doing, unix.Reboot(command))
 }
 
 // Halt reports a fault and never returns: if PID 1 exited, the machine would restart into the
@@ -38,7 +60,7 @@ func Halt(log *slog.Logger, err error) {
 	if IsInit() {
 		// Go's runtime exits on these.
 		signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGPIPE)
-		showOnScreen(err)
+		showOnScreen(fmt.Sprintf("Spindle has halted: %v\n", err))
 		go unix.Sync() // A failed disk must not hold up the report.
 	}
 	for {
@@ -47,12 +69,20 @@ func Halt(log *slog.Logger, err error) {
 	}
 }
 
+// Show writes to the serial port and to the screen.
+func Show(text string) {
+	if IsInit() {
+		fmt.Fprint(os.Stderr, text)
+		showOnScreen(text)
+	}
+}
+
 // showOnScreen writes to the display, which init's output, on the serial port, does not reach.
-func showOnScreen(fault error) {
+func showOnScreen(text string) {
 	screen, err := os.OpenFile("/dev/tty0", os.O_WRONLY|unix.O_NOCTTY, 0)
 	if err != nil {
 		return
 	}
 	defer screen.Close()
-	fmt.Fprintf(screen, "\nSpindle has halted: %v\n", fault)
+	fmt.Fprint(screen, "\n", strings.ReplaceAll(text, "\x1b", "?"))
 }
