@@ -68,7 +68,7 @@ func (h *handler) durable(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case err1 != nil || err2 != nil:
 		http.Error(w, "use ?lineage=HEX&sequence=SEQUENCE", http.StatusBadRequest)
-	case lineage != h.src.Lineage() || sequence > h.src.Log.Committed():
+	case lineage != h.src.Lineage() || sequence > h.src.history().Committed():
 		http.Error(w, "that sequence is not of this node's history: back up to a new directory", http.StatusConflict)
 	default:
 		h.shipped(sequence)

@@ -30,6 +30,8 @@ type Source struct {
 	Replicated bool
 	// SoundFrom, unless nil or 0, is a snapshot after known damage. A new archive starts no earlier.
 	SoundFrom *atomic.Uint64
+
+	stopped *stoppedLog // In place of Log.
 }
 
 // request says what an archive has. Sequences are 0 where there is none.
@@ -93,7 +95,7 @@ type sender struct {
 	Source
 	to        sink
 	snapshots *snapshot.Store
-	tail      *journal.Tail
+	tail      tail
 	visit     func(*journal.Record) error // The sink's method, bound once because that allocates.
 	sent      uint64                      // The last record that the sink has.
 	tried     uint64                      // The newest snapshot that it has, or that was of no use.
@@ -114,7 +116,7 @@ func send(ctx context.Context, src Source, r request, to sink) error {
 			return err
 		}
 	}
-	s.tail = s.Log.Tail(s.sent + 1)
+	s.tail = s.history().tail(s.sent + 1)
 	defer s.tail.Close()
 	if err := s.sendRecords(ctx, o.Committed); err != nil {
 		return err
@@ -126,8 +128,8 @@ func send(ctx context.Context, src Source, r request, to sink) error {
 }
 
 func (s *sender) offer() (o offer, err error) {
-	o = offer{Lineage: s.Lineage(), Start: s.Log.First()}
-	if o.Lineage == 0 || s.Replicated && s.Log.Committed() < s.sent {
+	o = offer{Lineage: s.Lineage(), Start: s.history().First()}
+	if o.Lineage == 0 || s.Replicated && s.history().Committed() < s.sent {
 		return o, errors.New("the node has not caught up with its cluster: wait for that, or use another node")
 	}
 	if s.SoundFrom != nil && s.sent == 0 {
@@ -138,7 +140,7 @@ func (s *sender) offer() (o offer, err error) {
 			return o, err
 		}
 	}
-	o.Committed = s.Log.Committed()
+	o.Committed = s.history().Committed()
 	if o.Start <= s.sent && s.sent <= o.Committed {
 		err = s.peek(s.sent, func(r *journal.Record) { o.Overlap = sha256.Sum256(r.Bytes()) })
 	}
@@ -146,7 +148,7 @@ func (s *sender) offer() (o offer, err error) {
 }
 
 func (s *sender) peek(sequence uint64, look func(*journal.Record)) error {
-	tail := s.Log.Tail(sequence)
+	tail := s.history().tail(sequence)
 	defer tail.Close()
 	return tail.Read(sequence, func(r *journal.Record) error {
 		look(r)
@@ -169,7 +171,7 @@ func (s *sender) oldestGoodSnapshot(from uint64) (uint64, error) {
 
 // isGood reports whether a snapshot is whole, and of a record that the journal has.
 func (s *sender) isGood(sequence uint64) (good bool) {
-	if sequence < s.Log.First() || sequence > s.Log.Committed() {
+	if sequence < s.history().First() || sequence > s.history().Committed() {
 		return false
 	}
 	h, _, err := s.snapshots.Check(sequence)
@@ -195,7 +197,7 @@ func (s *sender) sendRecords(ctx context.Context, upTo uint64) error {
 			return err
 		}
 		s.sent = end
-		if err := s.to.mark(s.Log.Committed()); err != nil {
+		if err := s.to.mark(s.history().Committed()); err != nil {
 			return err
 		}
 	}
@@ -220,7 +222,7 @@ func (s *sender) sendSnapshots() error {
 			return err
 		}
 	}
-	return s.to.mark(s.Log.Committed())
+	return s.to.mark(s.history().Committed())
 }
 
 var errRemoved = errors.New("the node has just replaced its snapshot: try again")
@@ -246,7 +248,7 @@ func (s *sender) follow(ctx context.Context) (err error) {
 		case <-ctx.Done():
 			err = ctx.Err()
 		case <-poll.C:
-			err = s.sendRecords(ctx, s.Log.Committed())
+			err = s.sendRecords(ctx, s.history().Committed())
 		case <-heartbeat.C:
 			err = s.sendSnapshots()
 		}
