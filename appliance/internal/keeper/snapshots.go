@@ -78,7 +78,7 @@ func (k *Keeper) take(ctx context.Context) (rescued bool, err error) {
 	if last <= k.retention.newest().Sequence {
 		return false, nil
 	}
-	if err = k.catchUp(ctx, last); err == nil {
+	if err = machine.Contain(func() error { return k.catchUp(ctx, last) }); err == nil {
 		return false, k.save(k.snapshots.shadow.Instance)
 	}
 	if k.snapshots.dropShadow(); ctx.Err() != nil {
@@ -120,7 +120,7 @@ func (k *Keeper) rescue(ctx context.Context, cause error) error {
 	var err error
 	borrowErr := k.Borrow(ctx, func(m *machine.Machine) { err = k.save(replay.Around(m)) })
 	if err = errors.Join(borrowErr, err); err != nil {
-		return errors.Join(cause, err)
+		return errors.Join(err, cause)
 	}
 	k.Source.SoundFrom.Store(k.retention.newest().Sequence)
 	return nil
@@ -129,7 +129,7 @@ func (k *Keeper) rescue(ctx context.Context, cause error) error {
 // save keeps a snapshot only if a new instance can load it from the disk and is then the same.
 func (k *Keeper) save(i *replay.Instance) error {
 	s, header := &k.snapshots, i.Header()
-	size, err := s.store.Write(header, i.Save, k.verify)
+	size, err := s.store.Write(header, func(w io.Writer) error { return machine.Contain(func() error { return i.Save(w) }) }, k.verify)
 	if err != nil {
 		return err
 	}
@@ -138,6 +138,10 @@ func (k *Keeper) save(i *replay.Instance) error {
 }
 
 func (k *Keeper) verify(state io.Reader) error {
+	return machine.Contain(func() error { return k.restoreAndCompare(state) })
+}
+
+func (k *Keeper) restoreAndCompare(state io.Reader) error {
 	restored, err := replay.New(k.NewService())
 	if err != nil {
 		return err

@@ -1,6 +1,9 @@
 package pipeline
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/internal/cpu"
 	"github.com/spindle/spindle/netpath"
@@ -77,17 +80,25 @@ func (s *logicStage) take(_ uint64, r *ring.Record, endOfBatch bool) {
 	case r.Tag == installTag:
 		s.install(<-s.member.installs)
 	}
-	if endOfBatch {
+	if endOfBatch && !s.failed { // A panic may have left some of an input's events.
 		s.output.publish()
 	}
 }
 
 func (s *logicStage) apply(r *ring.Record) {
 	input := inputIn(r)
-	reply, err := s.machine.Apply(input, s)
+	var reply wire.Reply
+	err := machine.Contain(func() (err error) {
+		reply, err = s.machine.Apply(input, s)
+		return err
+	})
 	if err != nil {
 		s.failed = true
+		if _, panicked := errors.AsType[*machine.Panic](err); panicked {
+			err = fmt.Errorf("input %d of type %d: %w", input.Sequence, input.Type, err)
+		}
 		s.fail(err)
+		return
 	}
 	if reply != nil && input.Session == s.route.Session && input.Number == s.route.Number {
 		s.route.Number++

@@ -153,7 +153,14 @@ func (p *Pipeline) Paused() bool { return p.receive.paused.Load() }
 
 // Borrow stops the logic stage, and lends its machine to use, which must not change it.
 func (p *Pipeline) Borrow(ctx context.Context, use func(*machine.Machine)) error {
-	return p.logic.errands.run(ctx, func() { use(p.logic.machine) })
+	refusal := errors.New("the service has failed, so its state cannot be trusted")
+	err := p.logic.errands.run(ctx, func() {
+		if !p.logic.failed {
+			refusal = nil
+			use(p.logic.machine)
+		}
+	})
+	return cmp.Or(err, refusal)
 }
 
 func (p *Pipeline) drain(ctx context.Context) error {
