@@ -33,11 +33,11 @@ const (
 // What travels as JSON on the admin port.
 type (
 	adminQuestion interface {
-		nothing | accessList | order
+		nothing | accessList | order | configOrder | slotOrder | benchOrder
 		arguments() string
 	}
 	adminResult interface {
-		Status | Snapshot | TuningReport | KeySummary | Switched | nodeLog
+		Status | Snapshot | TuningReport | KeySummary | Switched | nodeLog | HostStatus | MachineLogs | configText | benchResult
 	}
 	nothing struct{}
 )
@@ -101,12 +101,18 @@ func (n *Node) adminRoutes() http.Handler {
 		})
 	}
 	routes.Handle("/backup/", backups)
+	routes.HandleFunc("/host", notAHost)
+	routes.HandleFunc("/host/", notAHost)
 	return routes
+}
+
+func notAHost(w http.ResponseWriter, _ *http.Request) {
+	http.Error(w, ErrNoImage.Error(), http.StatusNotImplemented)
 }
 
 // onlyLooks is true of the requests that a reader may make.
 func onlyLooks(r *http.Request) bool {
-	return r.Method == http.MethodGet && (r.URL.Path == "/status" || r.URL.Path == "/log" || r.URL.Path == "/watch" || r.URL.Path == "/tuning")
+	return r.Method == http.MethodGet && (r.URL.Path == "/status" || r.URL.Path == "/host" || r.URL.Path == "/log" || r.URL.Path == "/watch" || r.URL.Path == "/tuning")
 }
 
 // guarded demands a key if the node has keys, and logs what each operator asks for.

@@ -67,6 +67,9 @@ type Config struct {
 	Network     image.Network     `toml:"network"`
 	JournalDisk image.JournalDisk `toml:"journal_disk"`
 
+	// Watchdog is how long a stage of a booted image may hang before the machine is reset.
+	Watchdog Interval `toml:"watchdog"`
+
 	// Log gets the node's alarms. The default is slog.Default.
 	Log *slog.Logger `toml:"-"`
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spindle/spindle/appliance/internal/keeper"
+	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/appliance/internal/pipeline"
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/internal/keys"
@@ -36,9 +37,11 @@ type Node struct {
 	keeper     *keeper.Keeper
 	member     *member // Nil on a lone node.
 	changes    *changes
-	logbook    logbook
+	logbook    *logbook
+	desk       *Node // A host's, whose admin port, keys and log this one shares. Else nil.
 
 	soundFrom atomic.Uint64 // For archive.Source.
+	lent      atomic.Bool   // The logic stage is stopped for a snapshot.
 
 	alive context.Context // Ends with the fault, if a stage meets one.
 	fail  context.CancelCauseFunc
@@ -48,12 +51,16 @@ type Node struct {
 // Start recovers a service from its snapshots and journal, and serves it. ctx bounds the
 // recovery alone. If any stage is pinned, the process's other threads leave its CPU for good.
 func Start(ctx context.Context, c Config, newService func() service.Service) (*Node, error) {
-	n := &Node{config: c.withDefaults(loopback), newService: newService, changes: newChanges()}
-	n.logbook.dir = filepath.Join(n.config.Data, logDir)
+	return startAt(ctx, c, newService, nil)
+}
+
+func startAt(ctx context.Context, c Config, newService func() service.Service, desk *Node) (*Node, error) {
+	n := &Node{config: c.withDefaults(loopback), newService: newService, changes: newChanges(), desk: desk}
+	n.logbook = &logbook{dir: filepath.Join(n.config.Data, logDir)}
 	n.alive, n.fail = context.WithCancelCause(context.Background())
 	steps := []func() error{
-		n.config.checkExposure, n.loadKeys, n.openPath, n.openAdmin, n.openMember, n.planThreads,
-		func() error { return n.recover(ctx) },
+		n.config.checkExposure, n.openKeys, n.openPath, n.openAdmin, n.openMember, n.planThreads,
+		func() error { return machine.Contain(func() error { return n.recover(ctx) }) },
 		n.attachKeys, n.makeKeeper, n.startStages, n.followKeys, n.startKeeper, n.followChanges,
 	}
 	for _, step := range steps {
@@ -61,12 +68,26 @@ func Start(ctx context.Context, c Config, newService func() service.Service) (*N
 			return nil, errors.Join(err, n.release())
 		}
 	}
-	n.admin.serve(n.guarded(n.adminRoutes()))
-	n.undo = append(n.undo, n.admin.close) // Its requests use all the rest.
+	if desk == nil {
+		n.admin.serve(n.guarded(n.adminRoutes()))
+		n.undo = append(n.undo, n.admin.close) // Its requests use all the rest.
+	}
 	return n, nil
 }
 
+func (n *Node) openKeys() error {
+	if n.desk == nil {
+		return n.loadKeys()
+	}
+	n.keys = n.desk.keys
+	return nil
+}
+
 func (n *Node) openAdmin() (err error) {
+	if n.desk != nil {
+		n.admin, n.logbook = n.desk.admin, n.desk.logbook
+		return nil
+	}
 	if n.admin, err = listenAdmin(n.config.Admin, n.keys); err == nil {
 		n.undo = append(n.undo, n.admin.close)
 	}
@@ -124,7 +145,13 @@ func (n *Node) makeKeeper() error {
 }
 
 func (n *Node) startKeeper() error {
-	n.keeper.Borrow = n.pipeline.Borrow
+	n.keeper.Borrow = func(ctx context.Context, use func(*machine.Machine)) error {
+		return n.pipeline.Borrow(ctx, func(m *machine.Machine) {
+			n.lent.Store(true)
+			defer n.lent.Store(false)
+			use(m)
+		})
+	}
 	n.keeper.Start()
 	n.undo = append(n.undo, func() error {
 		n.keeper.Stop()

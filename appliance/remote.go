@@ -99,6 +99,8 @@ func (r Remote) open(ctx context.Context, method, path string, question []byte) 
 	switch text = bytes.TrimSpace(text); response.StatusCode {
 	case http.StatusPreconditionRequired:
 		return nil, &DangerError{strings.Split(string(text), "\n")}
+	case http.StatusNotImplemented:
+		return nil, fmt.Errorf("the node at %v %w: manage it as any other process", r.Admin, ErrNoImage)
 	case http.StatusInternalServerError:
 		return nil, fmt.Errorf("the node at %v: %.2000s", r.Admin, text)
 	}

@@ -29,8 +29,9 @@ type Status struct {
 	Cluster *ClusterStatus `json:"cluster"`
 	// Keys is nil for a node without.
 	Keys *KeySummary `json:"keys"`
-	// Machine is nil outside a booted image.
+	// Machine and Host are nil outside a booted image.
 	Machine *MachineStatus `json:"machine"`
+	Host    *HostStatus    `json:"host"`
 
 	Listen     netip.AddrPort `json:"listen"`
 	Feed       netip.AddrPort `json:"feed"`

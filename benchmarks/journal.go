@@ -26,15 +26,19 @@ type JournalResult struct {
 	Ratio float64 `json:"ratio"`
 }
 
+func checkMiB(mib int) error {
+	if mib < 1 || mib > 4096 {
+		return fmt.Errorf("trials of %d MiB: use from 1 to 4096", mib)
+	}
+	return nil
+}
+
 // pair is one round's figures.
 type pair struct{ spindle, floor float64 }
 
 // Journal measures commits against the bare disk, and replay against the exchange in memory.
 func Journal(ctx context.Context, o JournalOptions) (results []JournalResult, err error) {
-	if o.MiB < 1 || o.MiB > 4096 {
-		return nil, fmt.Errorf("trials of %d MiB: use from 1 to 4096", o.MiB)
-	}
-	if err := o.check(); err != nil {
+	if err := errors.Join(checkMiB(o.MiB), o.check()); err != nil {
 		return nil, err
 	}
 	scratch, err := os.MkdirTemp(o.Dir, "spindle-bench-")

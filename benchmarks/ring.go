@@ -1,6 +1,7 @@
 package benchmarks
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -78,13 +79,17 @@ func Ring(ctx context.Context, o RingOptions) (*RingReport, error) {
 	return &r.report, nil
 }
 
-func (o *RingOptions) prepare() (t *affinity.Topology, cores []int, err error) {
-	for _, name := range o.Shapes {
+func checkShapes(names []string) error {
+	for _, name := range names {
 		if !slices.Contains(Shapes(), name) {
-			return nil, nil, fmt.Errorf("unknown shape %q: use %s", name, strings.Join(Shapes(), ", "))
+			return fmt.Errorf("unknown shape %q: use %s", name, strings.Join(Shapes(), ", "))
 		}
 	}
-	if err := o.check(); err != nil {
+	return nil
+}
+
+func (o *RingOptions) prepare() (t *affinity.Topology, cores []int, err error) {
+	if err := cmp.Or(checkShapes(o.Shapes), o.check()); err != nil {
 		return nil, nil, err
 	}
 	if t, err = discover(o.CPUs); err != nil {

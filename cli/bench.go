@@ -16,6 +16,7 @@ type benchCommands struct {
 	Journal  benchJournalCommand  `cmd:"" help:"Compare the journal with the bare disk, and replay with the exchange alone."`
 	Echo     benchEchoCommand     `cmd:"" help:"Compare AF_XDP with net.UDPConn on an echo over a veth. It needs root."`
 	Failover benchFailoverCommand `cmd:"" help:"Time failovers and switchovers on a local cluster, and compare the durabilities."`
+	Accept   benchAcceptCommand   `cmd:"" help:"Tell whether a server is fit to trade on, and if not, why."`
 	Jitter   benchJitterCommand   `cmd:"" help:"Show what stalls a spinning thread on a core."`
 }
 
@@ -25,7 +26,7 @@ type scheduleFlags struct {
 }
 
 func (f scheduleFlags) schedule() benchmarks.Schedule {
-	return benchmarks.Schedule{Rounds: f.Rounds, Time: f.Time, Progress: func(what string) { fmt.Fprintln(os.Stderr, what) }}
+	return benchmarks.Schedule{Rounds: f.Rounds, Time: f.Time, Progress: announceTrial}
 }
 
 type benchRingCommand struct {
@@ -33,6 +34,7 @@ type benchRingCommand struct {
 	CPUs  affinity.CPUSet `name:"cpus" placeholder:"LIST" help:"Pin the threads to these (default: the nearest whole cores)."`
 	Jar   string          `default:"${jar}" help:"Java's Disruptor, version 3."`
 	scheduleFlags
+	placeFlags
 	jsonFlag
 }
 
@@ -41,11 +43,11 @@ func (*benchRingCommand) Help() string {
 }
 
 func (c *benchRingCommand) Run(env *environment) error {
-	result, err := benchmarks.Ring(env.ctx, benchmarks.RingOptions{Schedule: c.schedule(), Shapes: c.Shape, CPUs: c.CPUs, Jar: c.Jar})
+	result, err := c.measure(env, benchmarks.Request{Suite: "ring", Rounds: c.Rounds, Time: c.Time, Shapes: c.Shape, CPUs: c.CPUs, Jar: c.Jar}, "")
 	if err != nil {
 		return err
 	}
-	return report(c.jsonFlag, result, describeRing)
+	return report(c.jsonFlag, result.Ring, describeRing)
 }
 
 func describeRing(w io.Writer, report *benchmarks.RingReport) {
@@ -91,6 +93,7 @@ func nanoseconds(ns float64) string {
 
 type benchWaitCommand struct {
 	scheduleFlags
+	placeFlags
 	jsonFlag
 }
 
@@ -102,11 +105,11 @@ type results[Result benchmarks.WaitResult | benchmarks.JitterResult | benchmarks
 func (*benchWaitCommand) Help() string { return example("bench wait --time 1s") }
 
 func (c *benchWaitCommand) Run(env *environment) error {
-	all, err := benchmarks.Wait(env.ctx, c.schedule())
+	all, err := c.measure(env, benchmarks.Request{Suite: "wait", Rounds: c.Rounds, Time: c.Time}, "")
 	if err != nil {
 		return err
 	}
-	return report(c.jsonFlag, results[benchmarks.WaitResult]{all}, describeWait)
+	return report(c.jsonFlag, results[benchmarks.WaitResult]{all.Wait}, describeWait)
 }
 
 func describeWait(w io.Writer, all results[benchmarks.WaitResult]) {
@@ -127,6 +130,7 @@ type benchJitterCommand struct {
 	CPUs    affinity.CPUSet `name:"cpus" placeholder:"LIST" help:"Measure these, one after another (default: the best core)."`
 	Time    time.Duration   `default:"10s" help:"How long to spin on each."`
 	NoGuard bool            `help:"Let Go's scheduler preempt the thread, to see what that costs."`
+	placeFlags
 	jsonFlag
 }
 
@@ -134,11 +138,11 @@ func (*benchJitterCommand) Help() string { return example("bench jitter --cpus 2
 
 func (c *benchJitterCommand) Run(env *environment) error {
 	fmt.Fprintf(os.Stderr, "Spinning for %v on each CPU.\n", c.Time)
-	all, err := benchmarks.Jitter(env.ctx, benchmarks.JitterOptions{CPUs: c.CPUs, Time: c.Time, NoGuard: c.NoGuard})
+	all, err := c.measure(env, benchmarks.Request{Suite: "jitter", Rounds: 1, Time: c.Time, CPUs: c.CPUs, NoGuard: c.NoGuard}, "")
 	if err != nil {
 		return err
 	}
-	return report(c.jsonFlag, results[benchmarks.JitterResult]{all}, describeJitter)
+	return report(c.jsonFlag, results[benchmarks.JitterResult]{all.Jitter}, describeJitter)
 }
 
 func describeJitter(w io.Writer, all results[benchmarks.JitterResult]) {
@@ -153,9 +157,10 @@ func describeJitter(w io.Writer, all results[benchmarks.JitterResult]) {
 }
 
 type benchJournalCommand struct {
-	Dir path `default:"." placeholder:"DIR" help:"Measure the disk of this folder, in a temporary one below it (default: here)."`
+	Dir path `default:"." placeholder:"DIR" help:"Measure the disk of this folder, in a temporary one below it (default: here). A node measures its journal's."`
 	MiB int  `name:"mib" default:"256" help:"How much to write in each trial of throughput and of replay."`
 	scheduleFlags
+	placeFlags
 	jsonFlag
 }
 
@@ -164,11 +169,11 @@ func (*benchJournalCommand) Help() string {
 }
 
 func (c *benchJournalCommand) Run(env *environment) error {
-	all, err := benchmarks.Journal(env.ctx, benchmarks.JournalOptions{Schedule: c.schedule(), Dir: string(c.Dir), MiB: c.MiB})
+	all, err := c.measure(env, benchmarks.Request{Suite: "journal", Rounds: c.Rounds, Time: c.Time, MiB: c.MiB}, c.Dir)
 	if err != nil {
 		return err
 	}
-	return report(c.jsonFlag, results[benchmarks.JournalResult]{all}, func(w io.Writer, all results[benchmarks.JournalResult]) {
+	return report(c.jsonFlag, results[benchmarks.JournalResult]{all.Journal}, func(w io.Writer, all results[benchmarks.JournalResult]) {
 		fmt.Fprint(w, "\nFIGURE\tSPINDLE\tAGAINST\tWHICH IS\tRATIO\n")
 		for _, r := range all.Results {
 			fmt.Fprintf(w, "%s\t%.1f %s\t%.1f %s\t%s\t%.2f\n", r.Figure, r.Spindle, r.Unit, r.Floor, r.Unit, r.FloorName, r.Ratio)

@@ -31,6 +31,7 @@ func MainExchange() { run(exchange.New, new(exchangeCommands)) }
 type commands struct {
 	Run      runCommand      `cmd:"" help:"Run one node."`
 	Status   statusCommand   `cmd:"" help:"Show what a node is doing, and what it obtained from its machine."`
+	Logs     logsCommand     `cmd:"" help:"Print the log of a node that booted from an image, or its last crash."`
 	Tail     tailCommand     `cmd:"" help:"Print a node's events, and follow its feed."`
 	Plan     planCommand     `cmd:"" help:"Show which core each stage would get on a dedicated machine, and why."`
 	Tune     tuneCommand     `cmd:"" help:"Choose, check and apply the kernel's tuning."`
@@ -42,7 +43,7 @@ type commands struct {
 	Journal  journalCommands `cmd:"" help:"Read a data directory or an archive, live or not."`
 	Cluster  clusterCommands `cmd:"" help:"Make a cluster, change its members or its primary, and upgrade it."`
 	Keys     keysCommands    `cmd:"" help:"Make, rotate and revoke the keys of clients, nodes and operators."`
-	Image    imageCommands   `cmd:"" help:"Build and try bootable images."`
+	Image    imageCommands   `cmd:"" help:"Build and try bootable images, and operate the nodes that run them."`
 	Bench    benchCommands   `cmd:"" help:"Measure this machine."`
 }
 
@@ -69,7 +70,7 @@ func run[Commands commands | exchangeCommands](newService func() service.Service
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	env := &environment{ctx: ctx, newService: newService, log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	if image.IsInit() {
-		appliance.Boot(ctx, newService, env.log)
+		appliance.Boot(ctx, newService, benchOnNode)
 	}
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 

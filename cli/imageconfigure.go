@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
+	"strings"
 
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/image"
@@ -10,15 +13,31 @@ import (
 )
 
 type imageConfigureCommand struct {
-	Target path `arg:"" help:"An image file, or the whole disk that one was flashed to. Its configuration partition is replaced."`
-	Config path `required:"" placeholder:"FILE" help:"The node's configuration. The key file that it names goes with it."`
+	Target path `arg:"" optional:"" help:"An image file, or the whole disk that one was flashed to. Its configuration partition is replaced."`
+	Config path `placeholder:"FILE" help:"The node's configuration. The key file that it names goes with it."`
+	liveConfigFlags
+	jsonFlag
 }
 
 func (*imageConfigureCommand) Help() string {
-	return example("image configure /dev/DISK --config node.toml")
+	return "A running node reboots for a new configuration, but not for a renewed key. " +
+		"It goes back to what it had unless this command reaches it again in time.\n\n" +
+		example("image configure /dev/DISK --config node.toml") + strings.TrimPrefix(example("image configure --admin 10.0.0.5:7402 --config node.toml"), "Example:\n")
 }
 
-func (c *imageConfigureCommand) Run(*environment) error {
+type configuredReport struct {
+	Configured string `json:"configured"`
+}
+
+func (c *imageConfigureCommand) Run(env *environment) error {
+	switch {
+	case c.Admin.IsValid() == (c.Target != ""):
+		return errors.New("name either an image or a disk, or a running node with --admin")
+	case c.Admin.IsValid():
+		return c.reportHost(c.configureNode(env.ctx, c.Config))
+	case c.Config == "" || c.NodeKey != "" || c.NewKey != "" || c.NewAdmin.IsValid():
+		return errors.New("an image or a disk takes --config, and none of the flags for a running node")
+	}
 	config, key, err := readImageConfig(c.Config)
 	if err != nil {
 		return err
@@ -29,8 +48,7 @@ func (c *imageConfigureCommand) Run(*environment) error {
 	if key != nil {
 		fmt.Fprintf(os.Stderr, "%s holds the node's key and the clients' secrets: guard it like the key file.\n", c.Target)
 	}
-	fmt.Printf("Configured %s\n", c.Target)
-	return nil
+	return report(c.jsonFlag, configuredReport{string(c.Target)}, func(w io.Writer, r configuredReport) { fmt.Fprintf(w, "Configured %s\n", r.Configured) })
 }
 
 // readImageConfig returns a checked configuration for an image, and the key file that it names, if any.

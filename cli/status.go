@@ -29,6 +29,10 @@ func (c *statusCommand) Run(env *environment) error {
 }
 
 func describeStatus(w io.Writer, s appliance.Status) {
+	if s.Host != nil && s.Service == "" {
+		describeHalted(w, s)
+		return
+	}
 	fmt.Fprintf(w, "service\t%s%s\n", s.Service,
 		choose(s.NewestVersion > 1, fmt.Sprintf(", version %d; this binary has up to %d", s.ServiceVersion, s.NewestVersion), ""))
 	fmt.Fprintf(w, "role\t%s%s\n", s.Role, choose(s.AtRisk, choose(s.Cluster == nil, ", at risk: its disk has the only copy", ", at risk: only one node is in sync"), ""))
@@ -51,6 +55,9 @@ func describeStatus(w io.Writer, s appliance.Status) {
 	fmt.Fprintf(w, "direct I/O\t%s\n", choose(s.DirectIO, "yes", "no"))
 	if s.Machine != nil {
 		describeMachine(w, s.Machine)
+	}
+	if s.Host != nil {
+		describeHost(w, *s.Host)
 	}
 	fmt.Fprintf(w, "datagrams\t%s refused, %s malformed, %s denied, %s challenged, %s unsent; %s refused by the feed; %s repeated requests\n",
 		number(s.Refused), number(s.Malformed), number(s.Denied), number(s.Challenged), number(s.Unsent), number(s.FeedRefused), number(s.Repeats))
