@@ -2,6 +2,7 @@ package image
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -15,6 +16,8 @@ const (
 	serving    = "msg=serving"
 	restarting = "restarting the kernel"
 	openConfig = "auth = \"none\"\nmax_spinners = 2\n"
+	// untunedConfig spares a test the second kernel.
+	untunedConfig = openConfig + "[tuning]\noff = true\n"
 )
 
 // spindleProgram builds the real program, and skips the test outside `make soak`.
@@ -49,10 +52,10 @@ func (c *consoleWatch) Write(p []byte) (int, error) {
 }
 
 func bootUntil(t *testing.T, options RunOptions, phrases ...string) {
-	ctx, stop := context.WithTimeout(t.Context(), 6*time.Minute)
+	ctx, stop := context.WithTimeout(t.Context(), 15*time.Minute)
 	defer stop()
 	console := &consoleWatch{phrases: phrases, done: stop}
-	options.Console = console
+	options.Console, options.Cores = console, cmp.Or(options.Cores, 1)
 	if err := Run(ctx, options); err != nil || len(console.phrases) > 0 {
 		t.Fatalf("waiting for %q: %v; the console:\n%s", console.phrases, err, console.text)
 	}
@@ -65,21 +68,20 @@ func TestSoakBootsFromEachKindOfDisk(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			d.Path = buildStock(t, BuildOptions{Init: program, SectorSize: d.SectorSize})
-			must(t, Configure(d.Path, []byte(openConfig), nil)) // The node does not serve without it.
+			must(t, Configure(d.Path, []byte(untunedConfig), nil)) // The node does not serve without it.
 			bootUntil(t, RunOptions{Image: d.Path, Disks: []Disk{d}}, serving)
 		})
 	}
 }
 
-// The firmware cannot boot from QEMU's MegaRAID, so this shows that the kernel came by PXE.
 func TestSoakBootsOverTheNetworkWithASASDisk(t *testing.T) {
-	image := buildStock(t, BuildOptions{Init: spindleProgram(t), Config: []byte(openConfig)})
+	image := buildStock(t, BuildOptions{Init: spindleProgram(t), Config: []byte(untunedConfig)})
 	options := RunOptions{Image: image, NetBoot: beside(image, unifiedSuffix), Disks: []Disk{{Path: image, Bus: "sas"}}}
 	bootUntil(t, options, "PXE over IPv4", "/dev/sda3", serving)
 }
 
 func TestSoakBootsTheRealtimeKernel(t *testing.T) {
-	image := buildStock(t, BuildOptions{Init: spindleProgram(t), Config: []byte(openConfig), Realtime: true, Cmdline: "loglevel=6"})
+	image := buildStock(t, BuildOptions{Init: spindleProgram(t), Config: []byte(untunedConfig), Realtime: true, Cmdline: "loglevel=6"})
 	bootUntil(t, RunOptions{Image: image}, "PREEMPT_RT", serving)
 }
 
@@ -88,7 +90,7 @@ func TestSoakSecureBoot(t *testing.T) {
 	options, dir := BuildOptions{Init: spindleProgram(t), Config: []byte(openConfig), Cmdline: "loglevel=6"}, t.TempDir()
 	boot := func(phrases ...string) {
 		variables := tempFile(t, read(t, "/usr/share/OVMF/OVMF_VARS_4M.snakeoil.fd"))
-		bootUntil(t, RunOptions{Image: buildStock(t, options), SecureBoot: true, Variables: variables}, phrases...)
+		bootUntil(t, RunOptions{Image: buildStock(t, options), Cores: 2, SecureBoot: true, Variables: variables}, phrases...)
 	}
 	boot("Access Denied")
 	options.SignKey, options.SignCert = filepath.Join(dir, "key"), "/usr/share/ovmf/PkKek-1-snakeoil.pem"

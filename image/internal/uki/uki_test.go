@@ -80,7 +80,7 @@ func TestReadReturnsWhatWasAssembled(t *testing.T) {
 	if err := errors.Join(err, readErr); err != nil || string(sections[".cmdline"]) != "quiet" || string(sections[".linux"]) != "kernel" {
 		t.Fatalf("got %q, %v", sections, err)
 	}
-	for size := range len(image) {
+	for size := range image {
 		if _, err := Read(image[:size]); err == nil {
 			t.Fatalf("the first %d of %d bytes passed", size, len(image))
 		}
