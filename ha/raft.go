@@ -88,14 +88,6 @@ func confOf(r *Record) *pb.ConfState {
 	return conf
 }
 
-func parseRaft(message []byte) *pb.Message {
-	m := new(pb.Message)
-	if proto.Unmarshal(message, m) != nil {
-		return nil
-	}
-	return m
-}
-
 func (g *group) step(m *pb.Message, nowNs int64) {
 	switch m.GetType() {
 	case pb.MsgApp, pb.MsgHeartbeat, pb.MsgSnap:

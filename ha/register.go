@@ -208,12 +208,26 @@ func (r *Register) Poll(nowNs int64) (work int) {
 	}
 	work += r.inbox.take(func(lineage ID, message []byte) { r.step(lineage, message, nowNs) })
 	if r.group != nil && r.failed == nil {
-		r.failed = r.group.poll(nowNs)
+		r.pollGroup(nowNs)
 	}
 	if r.failed != nil {
 		r.fail(r.failed)
 	}
 	return work
+}
+
+func (r *Register) pollGroup(nowNs int64) {
+	defer r.contain()
+	r.failed = r.group.poll(nowNs)
+}
+
+// contain turns a panic of Raft's, which is how it reports a contradiction, into the node's fault.
+// To go on might be to vote on promises that have been forgotten.
+func (r *Register) contain() {
+	if cause := recover(); cause != nil {
+		r.failed = fmt.Errorf("another member contradicts %s (%v): if this data directory is an old copy, move it away "+
+			"and start the node with an empty one; otherwise start it again, and check the other members", r.file.path, cause)
+	}
 }
 
 func (r *Register) do(j *job) (err error) {
@@ -233,6 +247,7 @@ func (r *Register) do(j *job) (err error) {
 
 // step joins a cluster at its first message. That has this node's random id, so it was added there.
 func (r *Register) step(lineage ID, message []byte, nowNs int64) {
+	defer r.contain()
 	m := parseRaft(message)
 	if m == nil || ID(m.GetTo()) != r.state.ID || lineage == 0 || r.failed != nil {
 		return
