@@ -129,8 +129,8 @@ func (s *store) mismatch(inv *inventory) error {
 	case inv.node == 0 && len(inv.indexes) > 0:
 		return fmt.Errorf("journal: %s has segments, but %s is missing; %s", s.segmentDir, s.identityPath, damageCure)
 	case inv.node != 0 && inv.lastSegment >= inv.firstSegment && len(inv.indexes) == 0:
-		return fmt.Errorf("journal: %s is missing or empty, but %s says that node %016x had segments %d to %d; %s",
-			s.segmentDir, s.identityPath, inv.node, inv.firstSegment, inv.lastSegment, damageCure)
+		return fmt.Errorf("journal: %s %w, but %s says that node %016x had segments %d to %d; %s",
+			s.segmentDir, ErrNoSegments, s.identityPath, inv.node, inv.firstSegment, inv.lastSegment, damageCure)
 	}
 	return nil
 }

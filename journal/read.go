@@ -45,6 +45,9 @@ func (sim *Simulation) First(dir string) (uint64, error) {
 // ErrNoJournal matches the error for a directory that has none.
 var ErrNoJournal = errors.New("holds no journal")
 
+// ErrNoSegments matches the error for a journal that has its identity, and has lost every segment.
+var ErrNoSegments = errors.New("is missing or empty")
+
 func (s *store) noJournal() error {
 	return fmt.Errorf("journal: %s %w; name a node's data directory, the one with the file \"identity\"", s.dir, ErrNoJournal)
 }

@@ -18,6 +18,9 @@ func (r *Recovery) recoverMember(ctx context.Context) (*State, error) {
 		return nil, fmt.Errorf("%s: %w", r.Dir, ha.ErrJournalGone)
 	}
 	s, err := r.recover(ctx)
+	if clustered && errors.Is(err, journal.ErrNoSegments) {
+		return nil, fmt.Errorf("%s: %w", r.Dir, ha.ErrJournalGone)
+	}
 	if !clustered || !errors.Is(err, journal.ErrDamaged) && !errors.Is(err, replay.ErrNoBase) {
 		return s, err
 	}

@@ -131,7 +131,7 @@ func TestANodeThatLostItsFilesNeverActsUnderItsOldID(t *testing.T) {
 				w.require(!a.tryBoot() && errors.Is(a.failsToBoot, ha.ErrJournalGone), "A refuses to start")
 			case "segments":
 				a.erase(dataDir + "/journal")
-				w.require(!a.tryBoot() && strings.Contains(a.failsToBoot.Error(), "missing"), "A refuses to start")
+				w.require(!a.tryBoot() && errors.Is(a.failsToBoot, ha.ErrJournalGone), "A refuses to start")
 			case "state":
 				a.erase(dataDir + "/" + ha.StateDir)
 				a.boot()
