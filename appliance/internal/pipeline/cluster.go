@@ -48,7 +48,7 @@ type View struct {
 	Stopped bool
 	// Trouble is why a peer cannot be brought up to date, or nil.
 	Trouble error
-	// CatchingUp is the oldest input that a peer is being sent from the disk, or 0.
+	// CatchingUp is the oldest input that a fit peer is being sent from the disk, or 0.
 	CatchingUp uint64
 }
 

@@ -69,11 +69,20 @@ func (s *replicateStage) dropClosedLinks() {
 		if l.Err() == nil {
 			return false
 		}
-		if s.endStream(l); l.peer != nil {
+		if s.endTransfers(l); l.peer != nil {
 			s.node.Disconnect(l.peer)
 		}
 		return true
 	})
+}
+
+// endTransfers frees the files of a link, and removes a snapshot that has come only in part.
+func (s *replicateStage) endTransfers(l *link) {
+	s.endStream(l)
+	if r := &s.repair; r.from == l {
+		r.from = nil
+		s.chores.add(r.abort, nil)
+	}
 }
 
 // read handles frames until one has to wait. That holds up those behind it, but the link is alive.

@@ -29,6 +29,7 @@ const testLineage = 9
 type memberBench struct {
 	*bench
 	fresh []*ha.Link
+	disk  *simdisk.Disk
 }
 
 func (*memberBench) Keep([]netip.AddrPort) {}
@@ -48,6 +49,7 @@ func (*memberBench) Adopt(keeper.Taken)                               {}
 func newMemberBench(t testing.TB) *memberBench {
 	b := &memberBench{bench: &bench{TB: t}}
 	d, random := simdisk.New(1, disk.Traits{Alignment: 512}), rand.New(rand.NewPCG(1, 1)).Uint64
+	b.disk = d
 	b.must(d.MakeDir("/data"))
 	register, err := ha.OpenRegister(d, "/data", random)
 	b.must(err)
@@ -227,6 +229,21 @@ func TestABadSnapshotReplacesNothing(t *testing.T) {
 		snapshots, err := e.state.store.List()
 		if e.must(err); len(snapshots) > 0 || e.near.Err() == nil || e.heldAtTheEnd() != 2 || e.replicate.repair.active() {
 			t.Errorf("%s: there are snapshots %v, it held %d inputs, and the link has %v", name, snapshots, e.heldAtTheEnd(), e.near.Err())
+		}
+	}
+}
+
+func TestHalfASnapshotLeavesNoFile(t *testing.T) {
+	for name, end := range map[string]func(*farEnd){
+		"the link ends":  func(e *farEnd) { e.near.Close(errUnwanted); e.turn(allStages...) },
+		"the node stops": func(e *farEnd) { e.Pipeline.Close() },
+	} {
+		e := newPrimaryEnd(t)
+		e.say(ha.SnapshotFrame, words(e.status.Attempt, 50, 0, 8), []byte("half"))
+		during, _ := e.disk.List("/data/snapshots")
+		end(e)
+		if after, _ := e.disk.List("/data/snapshots"); len(during) != 1 || len(after) > 0 {
+			t.Errorf("%s: there was %q, and there is %q", name, during, after)
 		}
 	}
 }

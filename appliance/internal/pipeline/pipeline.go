@@ -193,11 +193,11 @@ func (p *Pipeline) Activate(ctx context.Context, version uint32) (err error) {
 // Abandon frees a logic stage that waits for the send stage, so that its thread can be stopped.
 func (p *Pipeline) Abandon() { p.output.Close() }
 
-// Close frees the files that streams to other nodes have open. No stage may be running.
+// Close frees the files that transfers have open. No stage may be running.
 func (p *Pipeline) Close() {
 	if s := p.replicate; s != nil {
 		for _, l := range s.links {
-			s.endStream(l)
+			s.endTransfers(l)
 		}
 		s.chores.abandon()
 	}

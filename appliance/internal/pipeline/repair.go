@@ -28,6 +28,13 @@ type repair struct {
 
 func (r *repair) active() bool { return r.next != nil || r.working }
 
+// abort is a chore.
+func (r *repair) abort() {
+	if r.incoming != nil {
+		r.incoming.Abort()
+	}
+}
+
 func (s *replicateStage) mend() int {
 	r := &s.repair
 	if r.next == nil || s.nowNs < r.retryNs || s.pipeline.journal.passed.Load() < s.scanned {
@@ -96,7 +103,9 @@ func (s *replicateStage) takeChunk(l *link, body []byte) bool {
 	case offset == 0:
 		r.from = l
 	case r.from != l || r.offset != offset:
-		l.Close(errUnwanted) // So that it starts again.
+		if !shipped { // Two that both started again would interrupt each other for ever.
+			l.Close(errUnwanted)
+		}
 		return true
 	}
 	r.chunk = append(r.chunk[:0], body[chunkHeader:]...)
@@ -113,6 +122,7 @@ func (s *replicateStage) takeChunk(l *link, body []byte) bool {
 			r.from, s.trouble = nil, fmt.Errorf("take a snapshot from %s: %w", l.peer.Member.Name, err)
 			l.Close(err)
 		case last && shipped:
+			s.trouble = nil
 			s.Snapshots.Adopt(taken)
 		case last:
 			s.trouble, r.next = nil, func() { s.install(taken) }

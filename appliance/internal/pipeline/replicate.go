@@ -46,10 +46,11 @@ type replicateStage struct {
 	registered bool // The Register has a job.
 	repair     repair
 	expected   ha.Progress // The primary's, until the output here has been compared with it.
+	agreed     uint64      // The last input at which the two were found alike, in this run.
 
 	intake  ha.Intake
 	stopped bool
-	trouble error
+	trouble error // With the last snapshot that came.
 	shown   shownView
 	shownNs int64
 }
@@ -145,6 +146,9 @@ func (s *replicateStage) scan() (count int) {
 func (s *replicateStage) listen() {
 	finished := s.registered && !s.register.Busy()
 	if r := s.register.Record(); r != s.node.Record() {
+		if r.Lineage != s.node.Record().Lineage {
+			s.expected = ha.Progress{} // Force gives that sequence to another input.
+		}
 		s.node.Learn(r)
 		s.dial()
 		s.shownNs = 0
@@ -196,7 +200,11 @@ func (s *replicateStage) compare(applied uint64) {
 		return
 	}
 	own, at := s.pipeline.logic.member.outputs[theirs.Applied%outputsKept].Load(), uint32(theirs.Applied)
-	if own != theirs.Output && uint32(own>>32) == at && uint32(theirs.Output>>32) == at {
+	switch {
+	case uint32(own>>32) != at || uint32(theirs.Output>>32) != at:
+	case own == theirs.Output:
+		s.agreed = theirs.Applied
+	default:
 		s.node.Halt(fmt.Errorf("this node's output differs from the primary's at or before input %d: the service is not deterministic, "+
 			"or the binaries differ; compare `journal replay` on both", theirs.Applied))
 	}
@@ -262,7 +270,8 @@ func (s *replicateStage) show() {
 	}
 	before, serving := v.View.View, v.Serving
 	s.node.Look(&v.View.View)
-	v.Serving, v.Stopped, v.Trouble, v.CatchingUp = s.pipeline.receive.door.tenure.Load() != nil, s.stopped, s.trouble, s.catchingUp()
+	v.Serving, v.Stopped = s.pipeline.receive.door.tenure.Load() != nil, s.stopped
+	v.Trouble, v.CatchingUp = s.anyTrouble(), s.catchingUp(&v.View.View)
 	changed := before.Record != v.Record || before.Intake != v.Intake || before.Joined != v.Joined || before.Obstacle != v.Obstacle ||
 		(before.Halted == nil) != (v.Halted == nil) || serving != v.Serving
 	v.Unlock()

@@ -24,6 +24,7 @@ type stream struct {
 	attempt uint64 // 0 for none, or for a snapshot that is only shipped.
 	next    uint64
 	fetch   *fetch // Nil while the backlog serves.
+	trouble error  // Of the fetch's last read.
 }
 
 // fetch reads the disk for a stream. It belongs to the chores while it is busy.
@@ -56,7 +57,7 @@ func (s *replicateStage) sendInputs(l *link) (work int) {
 		s.endStream(l)
 		st.attempt, st.next = allowed.Attempt, allowed.After+1
 	}
-	if newest := s.Snapshots.Newest(); !ok && st.fetch == nil && l.shipped != newest && s.node.Ships(l.peer) {
+	if newest := s.Snapshots.Newest(); !ok && st.fetch == nil && l.shipped != newest && s.vouchesFor(newest) && s.node.Ships(l.peer) {
 		l.shipped, st.fetch = newest, s.newFetch(0)
 	}
 	if ok && st.fetch == nil && st.next < s.backlog.oldest {
@@ -75,6 +76,11 @@ func (s *replicateStage) sendInputs(l *link) (work int) {
 		work++
 	}
 	return work
+}
+
+// vouchesFor keeps a node that has diverged from passing its state on to the replicas.
+func (s *replicateStage) vouchesFor(sequence uint64) bool {
+	return sequence <= s.agreed || s.intake.Epoch != 0
 }
 
 func (s *replicateStage) newFetch(next uint64) *fetch {
@@ -105,8 +111,11 @@ func (s *replicateStage) sendFetched(l *link) (work int) {
 		newest, name := s.Snapshots.Newest(), l.peer.Member.Name
 		f.busy = true
 		s.chores.add(func() { f.err = f.read(newest, shipping) }, func() {
-			if f.busy, s.trouble = false, nil; f.err != nil {
-				f.retryNs, s.trouble = s.nowNs+fetchRetryNs, fmt.Errorf("%s cannot be brought up to date: %w", name, f.err)
+			if f.busy = false; st.fetch != f {
+				return
+			}
+			if st.trouble = nil; f.err != nil {
+				f.retryNs, st.trouble = s.nowNs+fetchRetryNs, fmt.Errorf("%s cannot be brought up to date: %w", name, f.err)
 			}
 		})
 	}
@@ -116,7 +125,7 @@ func (s *replicateStage) sendFetched(l *link) (work int) {
 func (s *replicateStage) endFetch(st *stream) {
 	if st.fetch != nil {
 		s.chores.add(st.fetch.close, nil)
-		st.fetch = nil
+		st.fetch, st.trouble = nil, nil
 	}
 }
 
@@ -125,9 +134,23 @@ func (s *replicateStage) endStream(l *link) {
 	l.stream = stream{}
 }
 
-func (s *replicateStage) catchingUp() (oldest uint64) {
+func (s *replicateStage) anyTrouble() error {
 	for _, l := range s.links {
-		if st := &l.stream; st.fetch != nil && st.attempt != 0 && (oldest == 0 || st.next < oldest) {
+		if l.stream.trouble != nil {
+			return l.stream.trouble
+		}
+	}
+	return s.trouble
+}
+
+// catchingUp leaves out a peer that has stalled, whose full disk would otherwise fill this node's too.
+func (s *replicateStage) catchingUp(v *ha.View) (oldest uint64) {
+	for _, l := range s.links {
+		st := &l.stream
+		if st.fetch == nil || st.attempt == 0 {
+			continue
+		}
+		if p := v.Peer(l.peer.Member.ID); (p == nil || !p.Unfit) && (oldest == 0 || st.next < oldest) {
 			oldest = st.next
 		}
 	}

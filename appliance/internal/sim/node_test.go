@@ -73,7 +73,7 @@ func (w *world) addNode(role ha.Role) *node {
 		world: w, name: string(rune('A' + len(w.nodes))), addr: netip.AddrFrom4([4]byte{10, 0, 0, byte(1 + len(w.nodes))}),
 		role: role, settings: w.Settings, binary: binary{oldest: 1, newest: 1}, diskDelay: 500 * time.Microsecond,
 	}
-	if letter := map[ha.Role]string{ha.Witness: "W", ha.Follower: "F"}[role]; letter != "" {
+	if letter := map[ha.Role]string{ha.Witness: "W", ha.Follower: "F"}[role]; letter != "" && !slices.ContainsFunc(w.nodes, named(letter)) {
 		n.name = letter
 	}
 	if len(w.nodes) < len(w.priorities) {
@@ -84,6 +84,8 @@ func (w *world) addNode(role ha.Role) *node {
 	n.boot()
 	return n
 }
+
+func named(name string) func(*node) bool { return func(n *node) bool { return n.name == name } }
 
 func (n *node) port(on netpath.Channel) netip.AddrPort {
 	return netip.AddrPortFrom(n.addr, 7400+uint16(on))
