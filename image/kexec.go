@@ -123,7 +123,7 @@ func (s *System) readSlot() (map[string][]byte, error) {
 // memoryFile returns a file without a name, open only for reading, as kexec demands.
 func memoryFile(name string, data []byte) (*os.File, error) {
 	path := filepath.Join("/tmp", name)
-	defer os.Remove(path)
+	defer func() { _ = os.Remove(path) }() // It only takes memory.
 	if err := os.WriteFile(path, data, 0o600); err != nil {
 		return nil, err
 	}
