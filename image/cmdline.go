@@ -8,8 +8,9 @@ import (
 )
 
 // baseCmdline makes the serial port, as the last console named, PID 1's output. A crash of PID 1
-// panics the kernel, which then restarts the machine.
-const baseCmdline = "console=tty0 console=ttyS0,115200 panic=10 quiet"
+// panics the kernel, which then restarts the machine. A guest on a busy host fails the
+// check of the timer, and then hangs.
+const baseCmdline = "console=tty0 console=ttyS0,115200 panic=10 no_timer_check quiet"
 
 // maxCmdlineBytes is x86's COMMAND_LINE_SIZE, less the final NUL. The kernel drops the rest.
 const maxCmdlineBytes = 2047
