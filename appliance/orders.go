@@ -128,10 +128,7 @@ func (n *Node) promote(ctx context.Context, o order, v *pipeline.View) (Status, 
 	if err := o.allows(dangersOfPromotion(v)); err != nil {
 		return Status{}, err
 	}
-	// Its marker cannot commit while it waits for a standby, so it may lead and not serve.
-	return n.carryOut(ctx, (*ha.Node).Promote, func(v *pipeline.View) bool {
-		return leads(v) || v.Intake.Epoch != 0 && v.Record.OnStandbyLoss != ha.Continue && len(silentReplicas(v)) > 0
-	})
+	return n.carryOut(ctx, (*ha.Node).Promote, leads)
 }
 
 func memberNamed(r *ha.Record, name string) (ha.ID, error) {

@@ -261,14 +261,18 @@ func TestFailbackEndsAPauseAndOneArchiveGoesOn(t *testing.T) {
 }
 
 func TestUncommittedInputsAreNotPassedOff(t *testing.T) {
-	s := usualSite(t, `on_standby_loss = "wait"`)
+	s := newSite(t, "")
+	s.shared = "ack_timeout = \"5m\"\nfailover_timeout = \"10m\"" // The primary goes on waiting for a frozen standby.
+	s.start("a", "")
+	s.start("b", "")
+	s.do("cluster init @a @b")
 	const header = "action,id,instrument,side,price,quantity\n"
 	writeFile(t, s.dir, "real.csv", header+"limit,1,REAL,sell,5,1\nlimit,2,REAL,buy,5,1\n")
 	s.do("load --orders /real.csv --key KEYS/client-1.key --to " + s.requestPorts([]string{"a"}))
 	held := s.status("a").Cluster.Held
 	stuck := s.begin("load --count 100000 --rate 2000 --key KEYS/client-1.key --to " + s.requestPorts([]string{"a"}))
 	s.awaitInputs("a", held+100)
-	s.stop("b")
+	must(t, syscall.Kill(s.nodes["b"].Pid(), syscall.SIGSTOP))
 	a := s.await("a", "to hold inputs that it cannot commit", func(status appliance.Status) bool { return status.Cluster.Held > status.Committed+500 })
 	must(t, stuck.Process.Signal(syscall.SIGKILL))
 	_ = stuck.Wait()
