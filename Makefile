@@ -35,6 +35,7 @@ soak: build fuzz
 	@echo "The histories need root, for network namespaces."
 	go test -count 1 -timeout 2h ./cmd/spindle -run RootHistories -exec "$$([ $$(id -u) = 0 ] || echo sudo) env 'PATH=$$PATH' \
 		'GOMODCACHE=$$(go env GOMODCACHE)' GOFLAGS=-buildvcs=false SPINDLE_FAULT_ROUNDS=18"
+	SPINDLE_SOAK=1 go test -count 1 -timeout 2h ./cmd/spindle -run Soak
 	bin/spindle bench failover --load 10m
 
 fuzz:
