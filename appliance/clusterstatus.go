@@ -102,7 +102,14 @@ func roleOf(configured ha.Role) Role {
 	return [...]Role{ha.Replica: Standby, ha.Witness: Witness, ha.Follower: Follower}[configured]
 }
 
-func atRisk(v *pipeline.View) bool { return len(v.Record.InSync) == 1 }
+// atRisk does not count the node's own entry from an earlier run, which only a stale record still has.
+func atRisk(v *pipeline.View) bool {
+	copies := len(v.Record.InSync)
+	if _, listed := v.Record.Entry(v.Self.ID); listed && !v.InSync() {
+		return copies <= 2
+	}
+	return copies == 1
+}
 
 // primaryIn returns the name of the primary that a node hears, if any.
 func primaryIn(v *pipeline.View) string {

@@ -41,15 +41,15 @@ type Config struct {
 	Admin         netip.AddrPort `toml:"admin"`
 	MoreAddresses []netip.Addr   `toml:"more_addresses"`
 	PacketPath    PacketPath     `toml:"packet_path"`
-	VLAN          uint16         `toml:"vlan"`
+	VLAN          uint16         `toml:"vlan" range:"1,4094"`
 
 	Keys string `toml:"keys"`
 	Auth Auth   `toml:"auth"`
 
 	FeedNetworks     []netip.Prefix `toml:"feed_networks"`
-	FeedRate         uint32         `toml:"feed_rate"`
-	FeedEvents       uint32         `toml:"feed_events"`
-	FeedMulticast    netip.AddrPort `toml:"feed_multicast"`
+	FeedRate         uint32         `toml:"feed_rate" range:"100,1000000"`
+	FeedEvents       uint32         `toml:"feed_events" range:"1024,20000000"`
+	FeedMulticast    Group          `toml:"feed_multicast"`
 	FeedMulticastTTL uint8          `toml:"feed_multicast_ttl"`
 
 	CPUs        affinity.CPUSet `toml:"cpus"`
@@ -91,6 +91,17 @@ type Interval struct{ time.Duration }
 func (i *Interval) UnmarshalText(text []byte) (err error) {
 	if i.Duration, err = time.ParseDuration(string(text)); err != nil || i.Duration < 10*time.Millisecond {
 		return fmt.Errorf(`cannot use %q as an interval: give at least 10ms, with its unit, such as "12h"`, text)
+	}
+	return nil
+}
+
+// Group is a multicast group and a port.
+type Group struct{ netip.AddrPort }
+
+// UnmarshalText refuses any other address.
+func (g *Group) UnmarshalText(text []byte) (err error) {
+	if g.AddrPort, err = netip.ParseAddrPort(string(text)); err != nil || !g.Addr().IsMulticast() || g.Port() == 0 {
+		return fmt.Errorf(`%q is not a multicast group with a port: give one such as "239.1.2.3:7500"`, text)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/spindle/spindle/appliance/internal/past"
 	"github.com/spindle/spindle/appliance/internal/pipeline"
@@ -25,10 +26,10 @@ func (n *Node) feedOptions() (o pipeline.FeedOptions, err error) {
 	return o, err
 }
 
-// feedNetworks are the configured ones, or else those that the feed's address is attached to.
+// feedNetworks are the configured ones, or else those that the feed's addresses are attached to.
 func (n *Node) feedNetworks() ([]netip.Prefix, error) {
 	feed := n.config.Feed.Addr()
-	if n.config.FeedNetworks != nil || feed.IsLoopback() {
+	if n.config.FeedNetworks != nil || feed.IsLoopback() && len(n.config.MoreAddresses) == 0 {
 		return n.config.FeedNetworks, nil
 	}
 	addrs, err := net.InterfaceAddrs()
@@ -36,8 +37,10 @@ func (n *Node) feedNetworks() ([]netip.Prefix, error) {
 		return nil, fmt.Errorf("find the feed's network: %w: set feed_networks in the configuration", err)
 	}
 	var attached []netip.Prefix
+	served := append([]netip.Addr{feed}, n.config.MoreAddresses...)
 	for _, addr := range addrs {
-		if p, err := netip.ParsePrefix(addr.String()); err == nil && (feed.IsUnspecified() || p.Addr() == feed) {
+		p, err := netip.ParsePrefix(addr.String())
+		if err == nil && slices.ContainsFunc(served, func(a netip.Addr) bool { return a.IsUnspecified() || a.Unmap().WithZone("") == p.Addr() }) {
 			attached = append(attached, p.Masked())
 		}
 	}

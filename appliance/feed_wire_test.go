@@ -36,7 +36,7 @@ func eachMulticastNode(t *testing.T, test func(*testing.T, *multicastNode)) {
 			inside, outside := testenv.VethPair(t)
 			c, n := onFreePorts(t), &multicastNode{outside: outside}
 			c.Listen, c.Feed = netip.AddrPortFrom(inside.Addr, 7400), netip.AddrPortFrom(inside.Addr, 7401)
-			c.Auth, c.PacketPath, c.FeedMulticast, c.FeedEvents = appliance.AuthNone, path, feedGroup, smallestRing
+			c.Auth, c.PacketPath, c.FeedMulticast, c.FeedEvents = appliance.AuthNone, path, appliance.Group{AddrPort: feedGroup}, smallestRing
 			inside.Do(func() { n.Node = start(t, c, newTally) })
 			outside.Do(func() { n.session = dial(t, c.Listen, 1) })
 			test(t, n)

@@ -37,3 +37,10 @@ func TestTheFeedAnswersItsOwnNetworkByDefault(t *testing.T) {
 		t.Errorf("%v, %v", networks, err)
 	}
 }
+
+func TestTheFeedAnswersTheNetworksOfMoreAddresses(t *testing.T) {
+	c := Config{Feed: netip.MustParseAddrPort("192.0.2.99:1"), MoreAddresses: []netip.Addr{loopback}}
+	if networks, err := (&Node{config: c}).feedNetworks(); err != nil || len(networks) != 1 || !networks[0].Contains(loopback) {
+		t.Errorf("%v, %v", networks, err)
+	}
+}

@@ -6,7 +6,7 @@ func (n *Node) openPath() (err error) {
 	options := netpath.Options{
 		Requests: n.config.Listen, Feed: n.config.Feed, MoreAddresses: n.config.MoreAddresses,
 		XDP: n.config.PacketPath == XDP, VLAN: n.config.VLAN,
-		Multicast: n.config.FeedMulticast, MulticastTTL: n.config.FeedMulticastTTL,
+		Multicast: n.config.FeedMulticast.AddrPort, MulticastTTL: n.config.FeedMulticastTTL,
 	}
 	if n.path, n.report, err = netpath.Open(options); err == nil {
 		n.undo = append(n.undo, n.path.Close)

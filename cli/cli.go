@@ -48,7 +48,7 @@ type commands struct {
 }
 
 type exchangeCommands struct {
-	Demo demoCommand `cmd:"" help:"Trade through a node that is killed halfway, and prove that nothing is lost."`
+	Demo demoCommand `cmd:"" help:"Trade on a cluster whose primary is killed halfway, and prove that nothing is lost."`
 	Load loadCommand `cmd:"" help:"Send orders to a node, retrying until each is answered."`
 	commands
 }

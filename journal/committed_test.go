@@ -13,7 +13,7 @@ import (
 )
 
 func TestTailStaysBehindTheCommitPoint(t *testing.T) {
-	l := openSimulated(t, simulated(simdisk.New(1, disk.Traits{}), 1), 0)
+	l := openSimulated(t, simulated(simdisk.New(1, disk.Traits{})), 0)
 	if commit(t, l, 2, 10); l.Committed() != 20 {
 		t.Errorf("a lone node has committed %d of 20", l.Committed())
 	}

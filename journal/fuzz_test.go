@@ -19,7 +19,7 @@ func FuzzSegment(f *testing.F) {
 	f.Add([]byte{}, uint32(0), uint32(minSegmentSize-3*block-99), false)
 	f.Fuzz(func(t *testing.T, patch []byte, offset, shorten uint32, reseal bool) {
 		d := simdisk.New(1, disk.Traits{})
-		env := simulated(d, 1)
+		env := simulated(d)
 		l := openSimulated(t, env, 0)
 		commit(t, l, 3, 4)
 		must(t, l.Close())

@@ -100,7 +100,7 @@ func openSimulated(t *testing.T, env environment, want uint64) *Log {
 
 func TestCommitIsOneDurableWrite(t *testing.T) {
 	d := simdisk.New(1, disk.Traits{})
-	l := openSimulated(t, simulated(d, 1), 0)
+	l := openSimulated(t, simulated(d), 0)
 	defer l.Close()
 	commit(t, l, 100, 50)
 	must(t, l.Commit(l.NewBatch(), 1, 0))
@@ -140,7 +140,7 @@ func awaitSpare(l *Log) { l.preparer.tend() }
 
 func TestFailedWritePoisons(t *testing.T) {
 	d := simdisk.New(1, disk.Traits{})
-	l := openSimulated(t, simulated(d, 1), 0)
+	l := openSimulated(t, simulated(d), 0)
 	defer l.Close()
 	b := l.NewBatch()
 	fill(l, b, 3, 0)
@@ -155,7 +155,7 @@ func TestFailedWritePoisons(t *testing.T) {
 }
 
 func TestRefusedDirectIO(t *testing.T) {
-	env := simulated(simdisk.New(1, disk.Traits{Shortfall: "it is refused"}), 1)
+	env := simulated(simdisk.New(1, disk.Traits{Shortfall: "it is refused"}))
 	_, err := open(env, simulatedDir, Options{RequireDirect: true}, nil)
 	wantError(t, err, "direct I/O is required", "it is refused")
 	l := openSimulated(t, env, 0)
@@ -168,7 +168,7 @@ func TestRefusedDirectIO(t *testing.T) {
 
 func TestMoveBetweenBlockSizes(t *testing.T) {
 	d := simdisk.New(1, disk.Traits{})
-	env := simulated(d, 1)
+	env := simulated(d)
 	for i, alignment := range []int64{512, 16 << 10, 512, 64 << 10, 128 << 10, 512} {
 		d.SetTraits(disk.Traits{Alignment: alignment})
 		l := openSimulated(t, env, uint64(i)*6)
@@ -182,7 +182,7 @@ func TestMoveBetweenBlockSizes(t *testing.T) {
 
 func TestRestartsDoNotEatDisk(t *testing.T) {
 	d := simdisk.New(1, disk.Traits{})
-	env := simulated(d, 1)
+	env := simulated(d)
 	for i := range uint64(20) {
 		l := openSimulated(t, env, i)
 		commit(t, l, 1, 1)
@@ -208,7 +208,7 @@ func TestRestartsDoNotEatDisk(t *testing.T) {
 func TestCutIsReportedWhereverRecoveryDies(t *testing.T) {
 	for step, died := 1, true; died; step++ {
 		d := simdisk.New(uint64(step), disk.Traits{})
-		env := simulated(d, 1)
+		env := simulated(d)
 		l := openSimulated(t, env, 0)
 		commit(t, l, 2, 1)
 		abandon(t, l)

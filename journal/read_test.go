@@ -50,7 +50,7 @@ func (r racingDisk) ReadAt(h disk.Handle, p []byte, offset int64) (int, error) {
 
 func TestReadOvertakenByTheWriter(t *testing.T) {
 	d := simdisk.New(1, disk.Traits{})
-	l := openSimulated(t, simulated(d, 1), 0)
+	l := openSimulated(t, simulated(d), 0)
 	defer l.Close()
 	commit(t, l, 1, 1)
 	var c checker

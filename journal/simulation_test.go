@@ -24,7 +24,7 @@ func simulation(d disk.Disk, seed uint64) *Simulation {
 	return &Simulation{Disk: d, Random: rand.New(rand.NewPCG(seed, 1)).Uint64}
 }
 
-func simulated(d disk.Disk, seed uint64) environment { return simulation(d, seed).environment() }
+func simulated(d disk.Disk) environment { return simulation(d, 1).environment() }
 
 func fromEnvironment(t *testing.T, name string, fallback uint64) uint64 {
 	t.Helper()

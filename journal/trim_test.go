@@ -106,7 +106,7 @@ func TestFromLeavesHistoryAlone(t *testing.T) {
 	for from, want := range map[uint64]span{64: {64, 70}, 70: {70, 70}, 71: {}, 500: {}} {
 		var got span
 		d := watch(disk.OS{})
-		l, err := open(simulated(d, 1), s.dir, Options{SegmentSize: minSegmentSize, From: from}, got.visit)
+		l, err := open(simulated(d), s.dir, Options{SegmentSize: minSegmentSize, From: from}, got.visit)
 		must(t, err)
 		usage := Usage{Written: (71 - min(from, 71)) * block, DiskBytes: 3 * minSegmentSize}
 		if got != want || l.First() != 1 || l.Last() != 70 || l.Usage() != usage {
@@ -136,7 +136,7 @@ func TestFirstAppliesToANewJournalOnly(t *testing.T) {
 
 func TestSteadyTrimmingRunsOnRecycledSegments(t *testing.T) {
 	d := watch(simdisk.New(1, disk.Traits{}))
-	env := simulated(d, 1)
+	env := simulated(d)
 	for round := range 6 {
 		l, err := open(env, simulatedDir, small, nil)
 		must(t, err)
@@ -217,7 +217,7 @@ func TestFullComesAndGoesWithoutACommit(t *testing.T) {
 func TestDefaultSegmentsShrinkWithTheDisk(t *testing.T) {
 	d := simdisk.New(1, disk.Traits{})
 	d.SetFree(16 << 20)
-	l, err := open(simulated(d, 1), simulatedDir, Options{}, nil)
+	l, err := open(simulated(d), simulatedDir, Options{}, nil)
 	must(t, err)
 	defer l.Close()
 	if l.segment.size != 1<<20 || l.Full() {

@@ -16,7 +16,7 @@ import (
 // stoppedOnce returns a log of 700 records in batches of 10, over three segments, that was opened
 // after a clean stop and has nothing committed.
 func stoppedOnce(t *testing.T, d disk.Disk) *Log {
-	env := simulated(d, 1)
+	env := simulated(d)
 	l := openSimulated(t, env, 0)
 	commit(t, l, 70, 10)
 	must(t, l.Close())
@@ -113,7 +113,7 @@ func TestTruncateAndResetRefuse(t *testing.T) {
 }
 
 func TestSplitBatchLargerThanNewSegments(t *testing.T) {
-	env := simulated(simdisk.New(1, disk.Traits{}), 1)
+	env := simulated(simdisk.New(1, disk.Traits{}))
 	l, err := open(env, simulatedDir, Options{SegmentSize: 1 << 20}, nil)
 	must(t, err)
 	commit(t, l, 1, 3000)

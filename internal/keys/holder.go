@@ -22,7 +22,7 @@ const (
 	RoleClient   Role = "client"   // Sends requests.
 	RoleNode     Role = "node"     // Serves.
 	RoleOperator Role = "operator" // May do everything on the admin port.
-	RoleReader   Role = "reader"   // May read the status.
+	RoleReader   Role = "reader"   // May look, but change nothing.
 )
 
 var roles = []Role{RoleNode, RoleOperator, RoleReader, RoleClient}
