@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"sync"
 
 	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/appliance/internal/replay"
@@ -19,26 +20,17 @@ import (
 
 // salvage serves backups of a halted node.
 func (h *host) salvage(desk *Node) http.HandlerFunc {
-	var handler http.Handler // Guarded by h.changing. A halted node's files do not change.
-	open := func(r *http.Request) (http.Handler, error) {
-		if err := h.lock(r.Context()); err != nil {
-			return nil, err
+	open := sync.OnceValues(func() (http.Handler, error) { // A halted node's files do not change.
+		source, err := readable(desk.config.Data, h.newService)
+		if err != nil {
+			return nil, fmt.Errorf("it has halted, and nothing of its journal can be read: %w", err)
 		}
-		defer h.changing.Unlock()
-		if h.glance().state != HostHalted {
-			return nil, h.notServing()
-		}
-		if handler == nil {
-			source, err := readable(desk.config.Data, h.newService)
-			if err != nil {
-				return nil, fmt.Errorf("it has halted, and nothing of its journal can be read: %w", err)
-			}
-			handler = archive.NewHandler(source, func(uint64) {})
-		}
-		return handler, nil
-	}
+		return archive.NewHandler(source, func(uint64) {}), nil
+	})
 	return func(w http.ResponseWriter, r *http.Request) {
-		if handler, err := open(r); err != nil {
+		if h.glance().state != HostHalted {
+			http.Error(w, h.notServing().Error(), http.StatusServiceUnavailable)
+		} else if handler, err := open(); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		} else {
 			handler.ServeHTTP(w, r)

@@ -42,6 +42,7 @@ type flashed struct {
 	node      appliance.Remote
 	clientKey *client.Key
 	life      context.Context
+	total     int64
 
 	mu      sync.Mutex
 	console bytes.Buffer
@@ -146,10 +147,12 @@ func (f *flashed) call(ctx context.Context, add fickleAdd) (int64, error) {
 	return total.Value, err
 }
 
-func (f *flashed) expectTotal(t *testing.T, add int32, want int64) {
+// add also checks that the guest has all that was added before.
+func (f *flashed) add(t *testing.T, amount int32) {
 	t.Helper()
-	if got, err := f.call(t.Context(), fickleAdd{Amount: add}); err != nil || got != want {
-		t.Fatalf("the total is %d, and should be %d: %v", got, want, err)
+	f.total += int64(amount)
+	if got, err := f.call(t.Context(), fickleAdd{Amount: amount}); err != nil || got != f.total {
+		t.Fatalf("the total is %d, and should be %d: %v", got, f.total, err)
 	}
 }
 

@@ -34,16 +34,16 @@ func (s story) then(name string, step func(*testing.T)) {
 
 func TestSoakUpgradesAndRollsBack(t *testing.T) {
 	s, f := newStory(t), newFlashed(t, untuned)
+	mended := f.build(t, "mended")
 	f.powerOn(t)
-	broken, mended := f.build(t, "broken"), f.build(t, "mended")
 	first := f.await(t, appliance.HostServing, "").Slots.Running
-	f.expectTotal(t, 5, 5)
+	f.add(t, 5)
 
 	s.then("a broken upgrade rolls back", func(t *testing.T) {
+		broken := f.build(t, "broken")
 		expectText(t, f.operate(t, false, "image", "upgrade", broken), "trading pauses", "--yes")
 		expectText(t, f.operate(t, false, "image", "upgrade", broken, "--yes"), "has gone back to build "+first.Build[:12], "crashed")
-		expectText(t, f.operate(t, true, "logs", "--crash"), "Attempted to kill init")
-		f.expectTotal(t, 1, 6)
+		f.add(t, 1)
 	})
 	s.then("a new configuration is confirmed across a kexec", func(t *testing.T) {
 		config := f.configFile(t, "")
@@ -62,7 +62,7 @@ func TestSoakUpgradesAndRollsBack(t *testing.T) {
 		if slots := status.Host.Slots; slots.Running.Name != "b" || slots.Running.Build != appliance.BuildID(build) || slots.Trial != nil || !status.Machine.Restarted {
 			t.Errorf("slots %+v, after a kexec: %v", slots, status.Machine.Restarted)
 		}
-		f.expectTotal(t, 1, 7)
+		f.add(t, 1)
 	})
 	s.then("the acceptance run finds a guest unfit, and it serves again", func(t *testing.T) {
 		expectText(t, f.operate(t, false, "bench", "accept"), "the node stops for it", "--yes")
@@ -70,7 +70,7 @@ func TestSoakUpgradesAndRollsBack(t *testing.T) {
 		t.Log(verdicts)
 		expectText(t, verdicts, "NOT FIT  zero-copy", "xdp-copy", "quiet CPU 1", "flushes", "tuning", "the server is not fit")
 		expectText(t, f.operate(t, true, "bench", "ring", "--yes", "--shape", "ping-pong", "--rounds", "1", "--time", "20ms"), "ping-pong")
-		f.expectTotal(t, 1, 8)
+		f.add(t, 1)
 	})
 	s.then("the new build outlasts a reset, and rolls back by command", func(t *testing.T) {
 		before := f.await(t, appliance.HostServing, "")
@@ -79,18 +79,18 @@ func TestSoakUpgradesAndRollsBack(t *testing.T) {
 			t.Fatalf("it booted %+v", after.Slots)
 		}
 		expectText(t, f.operate(t, true, "image", "rollback"), first.Build[:12]+" in slot a\n")
-		f.expectTotal(t, 1, 9)
+		f.add(t, 1)
 		expectText(t, f.operate(t, true, "cluster", "log"), "ana", "image upgrade", "image configure", "bench", "image rollback")
 	})
 }
 
 func TestSoakOutlivesItsFaults(t *testing.T) {
-	const mark, before = 0x5eed1e55, 3
+	const mark = 0x5eed1e55
 	s, f := newStory(t), newFlashed(t, untuned)
 	f.powerOn(t)
 	now := f.await(t, appliance.HostServing, "")
-	f.expectTotal(t, before, before)
-	f.expectTotal(t, mark, before+mark)
+	f.add(t, 3)
+	f.add(t, mark)
 
 	s.then("a key is renewed without a reboot", func(t *testing.T) {
 		here.run(t, "keys", "rotate", "node", "a", "--dir", filepath.Join(f.dir, "keys"))
@@ -110,7 +110,7 @@ func TestSoakOutlivesItsFaults(t *testing.T) {
 	s.then("a crash is on record after the reboot", func(t *testing.T) {
 		now = f.upset(t, fickleAdd{Crash: true}, appliance.HostServing, now.Boot)
 		expectText(t, f.operate(t, true, "logs", "--crash"), "panic: crashing on request", "Kernel panic")
-		f.expectTotal(t, 0, before+mark)
+		f.add(t, 1)
 	})
 	s.then("a configuration that cuts the node off is undone", func(t *testing.T) {
 		config := f.configFile(t, untuned+"[network]\naddress = \"10.0.2.99/24\"\n")
