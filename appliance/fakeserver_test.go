@@ -53,7 +53,8 @@ func newFakeServer(t *testing.T, config string, key []byte) *fakeServer {
 	bootloader.Flash(t, s.dir, fakeBuild("first"))
 	var running sync.WaitGroup
 	running.Go(func() {
-		for s.boot(t.Context()) && t.Context().Err() == nil {
+		for again := true; again && t.Context().Err() == nil; {
+			again = s.boot(t.Context())
 		}
 	})
 	t.Cleanup(func() {
@@ -189,12 +190,12 @@ func (s *fakeServer) expectNudges(want int64) {
 	}
 }
 
-func (s *fakeServer) upset(n nudge, state HostState, boots int64) HostStatus {
+func (s *fakeServer) upset(n nudge, state HostState, boots int64) {
 	s.t.Helper()
 	ctx, cancel := context.WithCancel(s.t.Context())
 	defer cancel()
 	go func() { _, _ = s.call(ctx, n) }()
-	return s.await(state, boots)
+	s.await(state, boots)
 }
 
 func failsWith(t *testing.T, err error, want string) {

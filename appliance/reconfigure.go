@@ -99,7 +99,7 @@ func (h *host) checkKey(key []byte) error {
 // keySummary fails unless a node could use a key file.
 func (h *host) keySummary(key []byte) (KeySummary, error) {
 	path := h.keyFile + ".offered"
-	defer os.Remove(path)
+	defer func() { _ = os.Remove(path) }() // The next offer replaces it anyway.
 	if err := os.WriteFile(path, key, 0o600); err != nil {
 		return KeySummary{}, err
 	}

@@ -74,11 +74,12 @@ func (c *imageUpgradeCommand) upgradeServing(ctx context.Context, node appliance
 	}
 	whole := status.Cluster != nil && !c.Only
 	outages, err := node.Check(ctx)
-	if err != nil && c.Only {
+	switch {
+	case err != nil && c.Only:
 		outages = []appliance.Outage{{Name: c.Admin.String(), Pauses: true, Reason: "its cluster cannot be checked: " + err.Error()}}
-	} else if err != nil {
+	case err != nil:
 		return false, fmt.Errorf("%w; or upgrade this node with --only", err)
-	} else if c.Only && status.Cluster != nil {
+	case c.Only && status.Cluster != nil:
 		outages = slices.DeleteFunc(outages, func(o appliance.Outage) bool { return o.Name != status.Cluster.Name })
 	}
 	if err := c.accept(ctx, outages); err != nil || !whole {

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -38,7 +39,7 @@ func stopMachine(log *slog.Logger, doing string, command int) error {
 		defer close(flushed)
 		unix.Sync()
 		for _, target := range []string{journalMount, dataMount, configMount} {
-			if err := unix.Unmount(target, 0); err == unix.EBUSY { //nolint:errorlint // It is a bare number.
+			if err := unix.Unmount(target, 0); errors.Is(err, unix.EBUSY) {
 				log.Warn("a partition is flushed but still mounted", "mount", target)
 			}
 		}

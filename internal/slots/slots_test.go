@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spindle/spindle/internal/testenv"
 	"github.com/spindle/spindle/internal/testenv/bootloader"
 )
 
@@ -86,6 +87,7 @@ func TestATryThatTheFirmwareCouldNotCountIsCounted(t *testing.T) {
 }
 
 func TestPowerMayFailAtAnyStep(t *testing.T) {
+	testenv.Slow(t)
 	off := errors.New("no power")
 	install := func(build string) func(*Store) error {
 		return func(s *Store) error { return s.Install([]byte(build), Terms{}) }
@@ -109,7 +111,8 @@ func TestPowerMayFailAtAnyStep(t *testing.T) {
 				}
 				return nil
 			}
-			if err := act.do(s); errors.Is(err, off) {
+			err := act.do(s)
+			if errors.Is(err, off) {
 				cuts++
 				s, build := p.boot(t)
 				if s.State().Trial != nil || build != act.before && build != cmp.Or(act.after, act.before) {
@@ -119,9 +122,8 @@ func TestPowerMayFailAtAnyStep(t *testing.T) {
 				p.expect(t, "next", true)
 				p.expect(t, build, false)
 				break
-			} else {
-				must(t, err)
 			}
+			must(t, err)
 		}
 		if cuts == 0 && cut < 20 {
 			t.Fatalf("the story has only %d steps", cut)
