@@ -156,7 +156,11 @@ func TestADamagedJournalIsBackedUpAsFarAsItIsSound(t *testing.T) {
 
 func TestOnlyAHangStarvesTheWatchdog(t *testing.T) {
 	const limit = time.Second
-	s := servingFake(t)
+	t.Parallel()
+	// Idle, a logic stage with a thread of its own takes no turn by itself.
+	s := newFakeServer(t, noAuth+`threads = [{stages = ["logic"], wait = "block"}, {stages = ["receive", "journal", "send"], wait = "block"}]`, nil)
+	s.await(HostServing, 1)
+	s.expectNudges(1)
 	s.outlast(limit)
 
 	slow := make(chan struct{})
