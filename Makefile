@@ -29,6 +29,8 @@ lint: $(LINT)
 
 soak: build fuzz
 	SPINDLE_CRASH_POINTS=100000 go test -count 1 -timeout 1h ./journal/... -skip '^TestRoot'
+	scripts/simulate 100000
+	SPINDLE_SOAK=1 go test -count 1 -timeout 1h ./appliance/internal/sim -run NoRuleIsNeedless
 	SPINDLE_KILLS=200 go test -count 1 -timeout 1h ./cmd/spindle -run KillsAtRandom
 	SPINDLE_SPIN_TIME=60s go test -count 1 -v ./busyspin -run NeverParked
 	SPINDLE_SOAK=1 go test -count 1 -timeout 2h ./image -run Soak

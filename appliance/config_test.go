@@ -23,7 +23,7 @@ var configMistakes = map[string]string{
 	"colour = 1":                               "the keys here are data, ",
 	`gateway = "10.0.0.1"`:                     "It belongs under the line [network]",
 	"[[threads]]\ncpus = \"1\"":                `line 2: unknown key "threads.cpus": did you mean "cpu" or`,
-	"[network]\nvlan = 1":                      `line 2: unknown key "network.vlan": did you mean "vlan"? It belongs at the top`,
+	"[network]\nno_guard = 1":                  `line 2: unknown key "network.no_guard": did you mean "no_guard"? It belongs at the top`,
 	"listen.port = 1":                          "listen takes one value in quotes",
 	"[threads]":                                "write [[threads]]",
 	"[[network]]":                              "write [network]",
@@ -160,7 +160,7 @@ func TestManualCoversEveryKey(t *testing.T) {
 		t.Fatal(err)
 	}
 	for field := range reflect.TypeFor[Config]().Fields() {
-		if key := field.Tag.Get("toml"); key != "-" && !regexp.MustCompile("\\| `\\[*"+key+"\\]*` ").Match(manual) {
+		if key := field.Tag.Get("toml"); field.IsExported() && key != "-" && !regexp.MustCompile("\\| `\\[*"+key+"\\]*` ").Match(manual) {
 			t.Errorf("the manual lacks %s", key)
 		}
 	}
