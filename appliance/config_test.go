@@ -37,6 +37,7 @@ var configMistakes = map[string]string{
 	`vlan = "12"`:                              `not "12": did you mean 12?`,
 	"feed_rate = 50,000":                       "did you mean 50000?",
 	"segment_mib = 32MiB":                      "from 0 to 255, not 32MiB",
+	"vlan = 1\n\n[tuning]\nprofile = \"x\"":    `line 3: [tuning]: there is no profile "x"`,
 	"\nfeed_events = 5":                        "line 2: feed_events",
 	`feed_multicast = "10.0.0.1:7500"`:         "line 1: feed_multicast",
 	"segment_mib = 256":                        "from 0 to 255, not 256",

@@ -1,7 +1,10 @@
 package appliance
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
+	"regexp"
 
 	"github.com/spindle/spindle/appliance/internal/tomlfile"
 )
@@ -16,5 +19,17 @@ func ParseConfig(text []byte) (Config, error) {
 	if err != nil {
 		return c, err
 	}
-	return c, c.checkMachine()
+	return c, cmp.Or(inTable(text, "network", c.Network.Check()), inTable(text, "journal_disk", c.JournalDisk.Check()), inTable(text, "tuning", c.Tuning.Check()))
+}
+
+// inTable places a mistake that only a whole table shows, at the table's first line.
+func inTable(text []byte, table string, err error) error {
+	if err == nil {
+		return nil
+	}
+	line := 1
+	if at := regexp.MustCompile(`(?m)^[ \t\["']*` + table + `\b`).FindIndex(text); at != nil {
+		line += bytes.Count(text[:at[0]], []byte("\n"))
+	}
+	return fmt.Errorf("line %d: [%s]: %w", line, table, err)
 }

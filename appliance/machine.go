@@ -185,11 +185,3 @@ func (s *server) beforeServing(stamped time.Time) {
 	}
 	_, _ = s.check() // Status shows its error.
 }
-
-// checkMachine finds what is wrong in an image's tables on any machine.
-func (c Config) checkMachine() error {
-	if err := c.Network.Check(); err != nil {
-		return fmt.Errorf("[network]: %w", err)
-	}
-	return errors.Join(c.JournalDisk.Check(), c.Tuning.Check())
-}
