@@ -7,11 +7,8 @@ FUZZ_TIME ?= 30s
 build:
 	CGO_ENABLED=0 go build -o bin/spindle ./cmd/spindle
 
-# Packages run one at a time, because some tests need a CPU to themselves.
-test: tools lint
-	go test -p 1 -count 1 -skip '^TestRoot' ./...
-	CGO_ENABLED=1 go test -p 1 -count 1 -race -short -skip '^TestRoot' ./...
-	scripts/test-as-root
+test: tools
+	scripts/test
 
 tools: $(LINT)
 	scripts/install-packages
