@@ -165,6 +165,8 @@ func TestRootLeaseIsRenewedAndReplaced(t *testing.T) {
 	}
 	nic, err := Open(t.Context(), log, named(t, "node"))
 	must(t, err)
+	_, err = Open(t.Context(), log, named(t, "server")) // It drops what it sends until the kernel has noticed its link too.
+	must(t, err)
 	server, err := nclient4.NewRawUDPConn("server", dhcpv4.ServerPort)
 	must(t, err)
 	defer server.Close()
