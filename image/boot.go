@@ -30,6 +30,7 @@ const (
 	loaderVendor = "-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
 
 	diskTimeout = time.Minute
+	nicTimeout  = 20 * time.Second
 	inert       = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 )
 
@@ -61,6 +62,7 @@ type System struct {
 	loading      sync.Mutex // Guards drivers.
 	drivers      *drivers.Loader
 	origin       provenance
+	nicsDue      time.Time    // After this, a NIC that has not appeared is missing.
 	dataFault    error        // Why the data partition is not mounted.
 	leasedClocks []netip.Addr // NTP servers from DHCP.
 	devices      disk.Devices
@@ -175,7 +177,9 @@ func (s *System) LoadModule(name string) error {
 func (s *System) probeDevices() error {
 	s.loading.Lock()
 	defer s.loading.Unlock()
-	return s.drivers.Probe(os.DirFS("/sys"))
+	err := s.drivers.Probe(os.DirFS("/sys"))
+	s.nicsDue = time.Now().Add(nicTimeout)
+	return err
 }
 
 func mountVariables() error { return mount("efivarfs", efivarsDir, "efivarfs", inert|unix.MS_RDONLY) }

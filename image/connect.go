@@ -67,7 +67,7 @@ func (s *System) mainCandidates(n Network) ([]*network.NIC, error) {
 	for _, link := range n.More {
 		taken = append(taken, link.Interface)
 	}
-	return network.Candidates(s.log, n.Interface, taken...)
+	return network.Candidates(s.log, s.nicsDue, n.Interface, taken...)
 }
 
 // LikelyNIC names the NIC that the main link will have if all have a cable. It changes nothing.
@@ -113,7 +113,7 @@ func (s *System) Connect(ctx context.Context, n Network) ([]Connection, error) {
 
 // furtherNIC does not wait for a cable: a peer at its other end may be switched off.
 func (s *System) furtherNIC(identity string) (*network.NIC, error) {
-	found, err := network.Candidates(s.log, identity)
+	found, err := network.Candidates(s.log, s.nicsDue, identity)
 	if err == nil {
 		err = found[0].Up()
 	}

@@ -3,6 +3,7 @@ package network
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -115,9 +116,29 @@ func answer(t *testing.T, server net.PacketConn, kind dhcpv4.MessageType, host b
 }
 
 func named(t *testing.T, identity string, taken ...string) []*NIC {
-	nics, err := Candidates(slog.New(slog.DiscardHandler), identity, taken...)
+	nics, err := Candidates(slog.New(slog.DiscardHandler), time.Time{}, identity, taken...)
 	must(t, err)
 	return nics
+}
+
+func TestRootNICsThatComeLateAreFound(t *testing.T) {
+	if !inOwnNetwork(t) {
+		return
+	}
+	const count = 50
+	added := make(chan error, 1)
+	go func() {
+		var err error
+		for i := 1; i <= count && err == nil; i++ {
+			err = netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("nic", i)}, PeerName: fmt.Sprint("peer", i)})
+		}
+		added <- err
+	}()
+	_, err := Candidates(slog.New(slog.DiscardHandler), time.Now().Add(30*time.Second), fmt.Sprint("nic", count/2))
+	for must(t, err); len(added) == 0; {
+		named(t, "nic1") // The kernel interrupts a listing for each newcomer.
+	}
+	must(t, <-added)
 }
 
 func TestRootLinksHaveTheirOwnRoutes(t *testing.T) {

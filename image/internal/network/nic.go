@@ -55,7 +55,19 @@ func Loopback() error {
 
 // Candidates returns the NIC with the given name, MAC or PCI address. With an empty identity it
 // returns all in bus order but those that are taken, unless that leaves none. It changes nothing.
-func Candidates(log *slog.Logger, identity string, taken ...string) ([]*NIC, error) {
+//
+// Some drivers, such as idpf, add their interfaces in the background. So it waits until due for a
+// NIC that is missing.
+func Candidates(log *slog.Logger, due time.Time, identity string, taken ...string) ([]*NIC, error) {
+	for ; ; time.Sleep(pollInterval) {
+		nics, err := candidatesNow(log, identity, taken)
+		if err == nil || time.Now().After(due) && !errors.Is(err, netlink.ErrDumpInterrupted) { // A NIC came while they were listed.
+			return nics, err
+		}
+	}
+}
+
+func candidatesNow(log *slog.Logger, identity string, taken []string) ([]*NIC, error) {
 	all, err := list(log)
 	if err != nil {
 		return nil, fmt.Errorf("list the NICs: %w", err)
