@@ -176,12 +176,24 @@ func (s *server) plan(now *affinity.Topology) *affinity.Plan {
 	return s.tuning.Plan
 }
 
+// stagesNode is the NUMA node of the first thread's CPU, or -1 if that has none of its own.
+func (s *server) stagesNode() int {
+	for _, cpu := range s.tuning.Topology.CPUs {
+		if cpu.ID == s.tuning.Plan.Threads[0].CPU {
+			return cpu.Node
+		}
+	}
+	return -1
+}
+
 // beforeServing is called once the rings exist, with the time of the journal's last input.
 func (s *server) beforeServing(stamped time.Time) {
 	s.clock.Settle(stamped)
 	s.apply() // Attaching XDP can make a NIC's queues and interrupts anew.
 	if err := lockMemory(); err != nil {
 		s.notice("memory is not locked: " + err.Error())
+	} else {
+		gatherMemory(s.stagesNode())
 	}
 	_, _ = s.check() // Status shows its error.
 }

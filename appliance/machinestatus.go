@@ -44,8 +44,9 @@ type MachineStatus struct {
 	Links []image.Connection `json:"links"`
 	Clock image.ClockReport  `json:"clock"`
 	// DataBytes is the size of the file system with the journal.
-	DataBytes     uint64 `json:"data_bytes"`
-	LockedBytes   uint64 `json:"locked_bytes"`
+	DataBytes   uint64 `json:"data_bytes"`
+	LockedBytes uint64 `json:"locked_bytes"`
+	// HugePageBytes leaves out those on another NUMA node than the stages, but for XDP's frames.
 	HugePageBytes uint64 `json:"huge_page_bytes"`
 }
 
@@ -101,7 +102,7 @@ func (s *server) describe(status *Status, data string) {
 		Slot: s.system.Slot, Restarted: s.system.Restarted, Cmdline: kernelCmdline(), Isolated: s.tuning.Topology.Isolated,
 		Findings: map[tuning.State]int{}, Drift: []tuning.Finding{},
 		Links: s.links, Clock: s.clock.Report(), DataBytes: volume.Blocks * uint64(volume.Bsize),
-		LockedBytes: memoryFigure("/proc/meminfo", "Mlocked"), HugePageBytes: memoryFigure("/proc/self/status", "HugetlbPages"),
+		LockedBytes: memoryFigure("/proc/meminfo", "Mlocked"), HugePageBytes: hugePageBytes(s.stagesNode()),
 	}
 	var drifted []string
 	for _, f := range s.checked.Findings {

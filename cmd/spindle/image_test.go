@@ -40,7 +40,7 @@ func TestTradesInTheBootedImage(t *testing.T) {
 	if status.PacketPath != "xdp-copy" || !status.DirectIO {
 		t.Errorf("packet path %s, direct I/O %v: %q", status.PacketPath, status.DirectIO, status.Missing)
 	}
-	if m := status.Machine; !m.Restarted || m.Slot != "spindle-a.efi" || m.LockedBytes < 32<<20 || m.HugePageBytes == 0 || len(status.Notices) > 0 {
+	if m := status.Machine; !m.Restarted || m.Slot != "spindle-a.efi" || m.LockedBytes < 32<<20 || m.HugePageBytes < 32<<20 || len(status.Notices) > 0 {
 		t.Errorf("%+v, with the notices %q", m, status.Notices)
 	}
 	checkIsolated(t, status)

@@ -38,6 +38,9 @@ func TestSoakOneImageTunesThreeXeons(t *testing.T) {
 		if m.Profile != xeon.profile || !m.Restarted || strings.Count(s.console.String(), "restarting the kernel") != 1 || status.Committed < committed {
 			t.Errorf("as %s, with %d inputs: %+v", xeon.profile, status.Committed, m)
 		}
+		if m.HugePageBytes < m.LockedBytes/2 {
+			t.Errorf("%s has %d of %d bytes in huge pages near the stages", xeon.profile, m.HugePageBytes, m.LockedBytes)
+		}
 		first := spinner.CPU - spinner.CPU%xeon.threads // QEMU numbers a core's threads in a row.
 		if core := affinity.NewCPUSet(first, first+xeon.threads-1); m.Isolated != core || first <= 0 || !spinner.Isolated || spinner.Wait != busyspin.Spin {
 			t.Errorf("%s isolates %v for %+v", xeon.profile, m.Isolated, spinner)
