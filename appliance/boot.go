@@ -64,6 +64,10 @@ func (b *booting) boot() (err error) {
 	}
 	b.openDiary()
 	b.openWatchdog(b.system, kernelHangLimit)
+	m, err := image.RunningBuild()
+	if b.manifest = (ManifestSummary{m.ID, m.Program.Version, m.Kernel.Version}); err != nil {
+		b.log.Warn("could not read this build's manifest", "error", err)
+	}
 	if b.system.Slot == "" {
 		return nil
 	}

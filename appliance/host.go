@@ -33,6 +33,7 @@ type host struct {
 	diary      *diary.Diary
 	slots      *slots.Store // Nil after a network boot.
 	settings   *settings.Store
+	manifest   ManifestSummary
 	// keyFile is a copy in memory of the key in force, which the node follows.
 	keyFile string
 	// crashes counts the boots before this one that crashed in a row.

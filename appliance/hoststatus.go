@@ -1,6 +1,7 @@
 package appliance
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -32,6 +33,8 @@ type HostStatus struct {
 	State HostState `json:"state"`
 	// Fault is why it has halted.
 	Fault string `json:"fault,omitempty"`
+	// Manifest is that of the running build, wherever it came from.
+	Manifest ManifestSummary `json:"manifest"`
 	// Slots is nil after a network boot.
 	Slots *SlotState `json:"slots"`
 	// ConfigOnTrial names a change of the configuration that is in force and not confirmed.
@@ -41,6 +44,18 @@ type HostStatus struct {
 	Watchdog string `json:"watchdog"`
 	// Crashes counts the boots in a row, just before this one, that crashed or hung.
 	Crashes int `json:"crashes"`
+}
+
+// ManifestSummary is the ID of an [image.Manifest], and the versions in it.
+type ManifestSummary struct {
+	ID      string `json:"id"`
+	Program string `json:"program"`
+	Kernel  string `json:"kernel"`
+}
+
+// String is for people.
+func (m ManifestSummary) String() string {
+	return fmt.Sprintf("%s: program %s, Linux %s", m.ID, cmp.Or(m.Program, "without a version"), m.Kernel)
 }
 
 type (
@@ -100,7 +115,7 @@ func (g *glance) see(v *pipeline.View) {
 
 func (h *host) hostStatus() HostStatus {
 	g := h.glance()
-	s := HostStatus{Boot: h.bootID, State: g.state, LastChange: h.settings.Last(), Watchdog: h.dogName, Crashes: h.crashes}
+	s := HostStatus{Boot: h.bootID, State: g.state, Manifest: h.manifest, LastChange: h.settings.Last(), Watchdog: h.dogName, Crashes: h.crashes}
 	if g.fault != nil {
 		s.Fault = g.fault.Error()
 	}
@@ -186,6 +201,7 @@ func (h *host) panel(g glance) string {
 		s := h.slots.State()
 		fmt.Fprintf(&b, "  build      %.12s in slot %s\n", s.Running.Build, s.Running.Name)
 	}
+	fmt.Fprintf(&b, "  manifest   %s\n", h.manifest.ID)
 	if h.onTrial() {
 		b.WriteString("  A new build or configuration is on trial.\n")
 	}

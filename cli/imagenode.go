@@ -61,6 +61,7 @@ func describeHost(w io.Writer, s appliance.HostStatus) {
 			fmt.Fprintf(w, "other build\t%.12s in slot %s%s\n", other.Build, other.Name, choose(other.Failure != "", ", failed: "+printable(other.Failure), ""))
 		}
 	}
+	fmt.Fprintf(w, "manifest\t%s\n", printable(s.Manifest.String()))
 	if s.ConfigOnTrial != "" {
 		fmt.Fprint(w, "configuration\ton trial, until it is confirmed\n")
 	} else if why := s.LastChange.Undone; why != "" {

@@ -45,7 +45,8 @@ func RunningBuild() (m Manifest, err error) {
 	if err != nil {
 		return m, err
 	}
-	return m, json.Unmarshal(text, &m)
+	err = json.Unmarshal(text, &m)
+	return m, err
 }
 
 func component(name, version string, data []byte) Component {

@@ -8,12 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/busyspin"
+	"github.com/spindle/spindle/image"
 	"github.com/spindle/spindle/internal/keys"
 	"github.com/spindle/spindle/internal/testenv"
 )
@@ -43,8 +45,17 @@ func TestTradesInTheBootedImage(t *testing.T) {
 	if m := status.Machine; !m.Restarted || m.Slot != "spindle-a.efi" || m.LockedBytes < 32<<20 || m.HugePageBytes < 32<<20 || len(status.Notices) > 0 {
 		t.Errorf("%+v, with the notices %q", m, status.Notices)
 	}
+	if got, want := status.Host.Manifest, manifestOf(t, disk); got.ID != want.ID || got.Kernel != want.Kernel.Version {
+		t.Errorf("the guest runs %v, and %s was built", got, want.ID)
+	}
 	checkIsolated(t, status)
 	here.run(t, "tune", "check", "--admin", g.admin.String())
+}
+
+func manifestOf(t *testing.T, disk string) image.Manifest {
+	text, err := os.ReadFile(strings.TrimSuffix(disk, ".img") + ".manifest.json")
+	must(t, err)
+	return decode[image.Manifest](t, text)
 }
 
 func checkIsolated(t *testing.T, status appliance.Status) {

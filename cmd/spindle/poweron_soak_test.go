@@ -165,7 +165,7 @@ func TestSoakBootsWithoutKexec(t *testing.T) {
 	s.NetBoot = strings.TrimSuffix(s.Image, ".img") + ".efi"
 	fetched := s.powerOn()
 	expectLine(t, fetched.Missing, "have its boot loader pass")
-	if fetched.Machine.Slot != "" || fetched.Committed < committed {
+	if fetched.Machine.Slot != "" || fetched.Host.Manifest.ID != manifestOf(t, s.Image).ID || fetched.Committed < committed {
 		t.Errorf("%d inputs of %d, on %+v", fetched.Committed, committed, fetched.Machine)
 	}
 	s.takeOrders()
