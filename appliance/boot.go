@@ -172,6 +172,11 @@ func ParseImageConfig(text []byte) (Config, error) {
 	if c.Archive != "" {
 		return c, fmt.Errorf("archive = %q: an image has no other disk, so leave the key out and run backup --follow elsewhere", c.Archive)
 	}
+	for _, port := range []netip.AddrPort{c.Listen, c.Feed, c.Admin} {
+		if port.Addr().IsLoopback() {
+			return c, fmt.Errorf("%v is on loopback, where nothing can reach an image: write 0.0.0.0:%d for the machine's own address", port, port.Port())
+		}
+	}
 	if c.PacketPath == (PacketPath{}) {
 		c.PacketPath = XDP
 	}

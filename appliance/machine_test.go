@@ -47,8 +47,11 @@ func TestMachineTablesAreCheckedWhenParsed(t *testing.T) {
 		"[journal_disk]\nlabel = \"home\"":                       `start with "spindle-"`,
 		"[journal_disk]\nlabel = \"spindle-data\"":               `start with "spindle-"`,
 		"[journal_disk]\nlabel = \"spindle-j\"\nserial = \"S1\"": "leave out one",
+		"[network]\ninterface = \"3b:00.1\"":                     "0000:3b:00.1",
+		"[[network.more]]\ninterface = \"3c:fd:fe:00:00\"":       "no NIC can be",
+		"admin = \"127.0.0.1:7402\"":                             "write 0.0.0.0:7402",
 	} {
-		if _, err := ParseConfig([]byte(text)); err == nil || !strings.Contains(err.Error(), complaint) {
+		if _, err := ParseImageConfig([]byte(text)); err == nil || !strings.Contains(err.Error(), complaint) {
 			t.Errorf("%s: %v", text, err)
 		}
 	}

@@ -35,7 +35,9 @@ func (c *imageConfigureCommand) Run(env *environment) error {
 		return errors.New("name either an image or a disk, or a running node with --admin")
 	case c.Admin.IsValid():
 		return c.reportHost(c.configureNode(env.ctx, c.Config))
-	case c.Config == "" || c.NodeKey != "" || c.NewKey != "" || c.NewAdmin.IsValid():
+	case c.Config == "":
+		return fmt.Errorf("there is nothing to write to %s: give --config", c.Target)
+	case c.NodeKey != "" || c.NewKey != "" || c.NewAdmin.IsValid():
 		return errors.New("an image or a disk takes --config, and none of the flags for a running node")
 	}
 	config, key, err := readImageConfig(c.Config)

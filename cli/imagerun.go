@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -42,6 +43,9 @@ func (*imageRunCommand) Help() string {
 }
 
 func (c *imageRunCommand) Run(env *environment) error {
+	if min(c.Sockets, c.Cores, c.Threads, c.Memory) < 1 {
+		return errors.New("--sockets, --cores, --threads and --memory must each be at least 1")
+	}
 	options := c.options()
 	for _, f := range options.Forwards {
 		if !f.Host.Addr().IsLoopback() {

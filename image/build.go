@@ -25,7 +25,7 @@ const loaderConfig = "timeout 0\neditor no\n" // With no default entry, so that 
 
 // BuildOptions describe an image. Only Output is required.
 type BuildOptions struct {
-	// Output is the disk image to write. A regular file there is replaced; a device is refused.
+	// Output is the disk image to write. A disk image there is replaced; a device or another file is refused.
 	Output string
 	// SectorSize is the logical sector size of the disk to flash, 512 or 4096. Zero means 512.
 	SectorSize int

@@ -59,6 +59,8 @@ func TestBuildRefusesBadOptionsBeforeAnyWork(t *testing.T) {
 		{BuildOptions{Output: dir}, "is a folder"},
 		{BuildOptions{Output: pipe}, "with dd"},
 		{BuildOptions{Output: link}, "with dd"},
+		{BuildOptions{Output: tempFile(t, []byte("keys = 'a.key'"))}, "is no disk image"},
+		{BuildOptions{Output: filepath.Join(dir, "next.efi")}, "next.img, and"},
 		{BuildOptions{Output: filepath.Join(dir, "absent/out.img")}, "cannot write in"},
 		{BuildOptions{Output: out, Cmdline: "init=/x"}, "--init"},
 		{BuildOptions{Output: out, Config: make([]byte, maxConfigBytes+1)}, "the limit is"},

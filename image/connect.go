@@ -181,6 +181,8 @@ func (l Link) check() error {
 	static, routed, gateway := l.Address.IsValid(), l.Gateway.IsValid(), l.Gateway
 	onEveryLink := gateway.Is6() && gateway.IsLinkLocalUnicast() && gateway.Zone() == ""
 	switch {
+	case !network.IsIdentity(l.Interface):
+		return fmt.Errorf("no NIC can be %.80q: write the interface like 3c:fd:fe:00:00:10, 0000:3b:00.1 or eth0", l.Interface)
 	case l.VLAN > maxVLAN:
 		return fmt.Errorf("there is no VLAN %d: use 1 to %d", l.VLAN, maxVLAN)
 	case static && !network.IsHost(l.Address):

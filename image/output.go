@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/spindle/spindle/image/internal/disk"
 )
 
 // The files beside NAME.img have these suffixes in place of ".img".
@@ -37,6 +39,9 @@ func resolveOutputs(path string) (string, error) {
 		return "", fmt.Errorf("%q cannot be listed in a file of checksums: choose a name without a backslash or line break", path)
 	}
 	for _, suffix := range []string{unifiedSuffix, kernelSuffix, initramfsSuffix, cmdlineSuffix, manifestSuffix, sumsSuffix} {
+		if name, ok := strings.CutSuffix(path, suffix); ok { // Or the disk, with its key, might be published as that.
+			return "", fmt.Errorf("the output is the disk image: name it %s.img, and %s is written beside it", name, path)
+		}
 		if info, err := os.Stat(beside(image, suffix)); err == nil && !info.Mode().IsRegular() {
 			return "", fmt.Errorf("%s is in the way of a file that goes with the image: choose another name", beside(image, suffix))
 		}
@@ -63,11 +68,23 @@ func resolveOutput(path string) (string, error) {
 		return "", fmt.Errorf("%s is a folder: name a file in it", path)
 	case err == nil && !info.Mode().IsRegular(), filepath.Dir(path) == "/dev":
 		return "", fmt.Errorf("%s is no regular file: build into a file, then copy that to the device with dd", path)
+	case err == nil && info.Size() > 0 && !isDiskImage(path):
+		return "", fmt.Errorf("%s exists and is no disk image: choose another name, or remove it", path)
 	}
 	if err := unix.Access(filepath.Dir(path), unix.W_OK); err != nil {
 		return "", fmt.Errorf("cannot write in %s (choose another folder): %w", filepath.Dir(path), err)
 	}
 	return path, nil
+}
+
+func isDiskImage(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	_, ok := disk.SectorSizeOf(file)
+	return ok
 }
 
 // writeOutputs writes the image, the files beside it and their checksums. It replaces none of them

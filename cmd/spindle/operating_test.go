@@ -49,6 +49,8 @@ func TestCommandsForABootedNodeRefuseMistakes(t *testing.T) {
 		{"give the .efi file", []string{"image", "upgrade", writeFile(t, dir, "cut.efi", "MZ"), admin}},
 		{"nothing to change", []string{"image", "configure", admin}},
 		{"--new-key", []string{"image", "configure", admin, "--config", keyed}},
+		{"at least 1", []string{"image", "run", open, "--cores", "0"}},
+		{"give --config", []string{"image", "configure", open}},
 		{"name either", []string{"image", "configure", "--config", open}},
 		{"use from 5s", []string{"image", "configure", admin, "--config", writeFile(t, dir, "dog.toml", "auth = \"none\"\nwatchdog = \"1s\"")}},
 	} {

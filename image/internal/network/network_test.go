@@ -36,7 +36,7 @@ func TestNICIsFoundByAnyIdentity(t *testing.T) {
 	}
 	all := []*NIC{nic("eth1", 0xa, "0000:3b:00.0"), nic("eth0", 0xb, "0000:3b:00.1")}
 	for _, identity := range []string{"eth0", "02:00:00:00:00:0B", "02-00-00-00-00-0b", "0000:3B:00.1"} {
-		if got, err := matching(all, identity); err != nil || len(got) != 1 || got[0] != all[1] {
+		if got, err := matching(all, identity); err != nil || len(got) != 1 || got[0] != all[1] || !IsIdentity(identity) {
 			t.Errorf("%s: got %v, %v", identity, got, err)
 		}
 	}
@@ -125,20 +125,27 @@ func TestRootNICsThatComeLateAreFound(t *testing.T) {
 	if !inOwnNetwork(t) {
 		return
 	}
-	const count = 50
-	added := make(chan error, 1)
+	const last = 100
+	add := func(i int) error {
+		return netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("nic", i)}, PeerName: fmt.Sprint("peer", i)})
+	}
+	must(t, add(0))
+	ended := make(chan error, 2)
+	go func() {
+		_, err := Candidates(slog.New(slog.DiscardHandler), time.Now().Add(30*time.Second), fmt.Sprint("nic", last))
+		ended <- err
+	}()
 	go func() {
 		var err error
-		for i := 1; i <= count && err == nil; i++ {
-			err = netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("nic", i)}, PeerName: fmt.Sprint("peer", i)})
+		for i := 1; i <= last && err == nil; i++ {
+			err = add(i)
 		}
-		added <- err
+		ended <- err
 	}()
-	_, err := Candidates(slog.New(slog.DiscardHandler), time.Now().Add(30*time.Second), fmt.Sprint("nic", count/2))
-	for must(t, err); len(added) == 0; {
-		named(t, "nic1") // The kernel interrupts a listing for each newcomer.
+	for len(ended) == 0 {
+		named(t, "nic0") // The kernel interrupts a listing for each newcomer.
 	}
-	must(t, <-added)
+	must(t, <-ended, <-ended)
 }
 
 func TestRootLinksHaveTheirOwnRoutes(t *testing.T) {

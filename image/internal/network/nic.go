@@ -167,6 +167,13 @@ func matching(all []*NIC, identity string) ([]*NIC, error) {
 	return nil, fmt.Errorf("no NIC is %q: set interface to the name, MAC or PCI address of one of %q", identity, all)
 }
 
+// IsIdentity reports whether any NIC could have that name, MAC or PCI address.
+func IsIdentity(identity string) bool {
+	mac, _ := net.ParseMAC(identity)
+	lower := strings.ToLower(identity)
+	return len(mac) == 6 || pciAddress.FindString(lower) == lower || len(identity) < unix.IFNAMSIZ && !strings.ContainsAny(identity, ":/ \t\n")
+}
+
 func (n *NIC) is(identity string) bool {
 	mac, err := net.ParseMAC(identity)
 	return n.Name() == identity || n.pci != "" && strings.EqualFold(n.pci, identity) || err == nil && bytes.Equal(mac, n.link.Attrs().HardwareAddr)
