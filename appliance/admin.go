@@ -73,6 +73,7 @@ func (a *adminServer) addr() netip.AddrPort {
 func (n *Node) adminRoutes() http.Handler {
 	routes := http.NewServeMux()
 	routes.Handle("GET /status", answer(func(context.Context) (Status, error) { return n.Status(), nil }))
+	routes.HandleFunc(profileRoute, serveProfile)
 	routes.Handle("GET /log", answer(n.ownLog))
 	routes.HandleFunc("GET /watch", n.serveWatch)
 	routes.Handle("GET /tuning", answer(n.config.checkTuning))

@@ -35,6 +35,7 @@ type MachineLogs struct {
 func (h *host) routes(desk *Node) http.Handler {
 	routes := http.NewServeMux()
 	routes.Handle("GET /status", answer(h.status))
+	routes.HandleFunc(profileRoute, serveProfile)
 	routes.Handle("GET /log", h.orNode(answer(desk.ownLog)))
 	routes.Handle("POST /keys", h.orNode(logged(desk, "keys push", desk.takeAccessList)))
 	routes.Handle("/backup/", h.orNode(h.salvage(desk)))

@@ -45,6 +45,10 @@ type commands struct {
 	Keys     keysCommands    `cmd:"" help:"Make, rotate and revoke the keys of clients, nodes and operators."`
 	Image    imageCommands   `cmd:"" help:"Build and try bootable images, and operate the nodes that run them."`
 	Bench    benchCommands   `cmd:"" help:"Measure this machine."`
+
+	Profile    profileCommand    `cmd:"" help:"Fetch a Go profile or trace from a running node."`
+	Completion completionCommand `cmd:"" help:"Print a script that completes these commands in bash, zsh or fish."`
+	Version    versionCommand    `cmd:"" help:"Show what this binary was built from."`
 }
 
 type exchangeCommands struct {
@@ -80,13 +84,19 @@ func run[Commands commands | exchangeCommands](newService func() service.Service
 	}
 	parser := kong.Must(grammar, kong.Name(name), kong.ConfigureHelp(kong.HelpOptions{Compact: true}), defaults(),
 		kong.Description("A durable, deterministic service as an appliance.\n\nExample:\n\n\t"+name+" run --help"))
+	if args[0] == completeWord {
+		printCompletions(parser.Model.Node, args[1:])
+		os.Exit(0)
+	}
 	command, err := parser.Parse(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\nRun \"%s --help\" for its usage.\n", name, err, commandPath(name, err))
 		os.Exit(exitUsage)
 	}
 	if err := command.Run(env); err != nil {
-		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
+		if !errors.Is(err, errLogged) {
+			fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
+		}
 		os.Exit(exitFailure)
 	}
 	os.Exit(0)

@@ -35,7 +35,12 @@ func (f *entryFlags) print(env *environment, format func(w *bufio.Writer, names 
 		return err
 	}
 	out := bufio.NewWriterSize(os.Stdout, 1<<16)
-	err = entries.Each(env.ctx, format(out, entries.Names(), f.Events))
+	ctx, erase := env.ctx, func() {}
+	if file, err := os.Stdout.Stat(); err == nil && file.Mode().IsRegular() { // A pipe may end on the same screen.
+		ctx, erase = showReading(ctx, f.Dir, f.To)
+	}
+	err = entries.Each(ctx, format(out, entries.Names(), f.Events))
+	erase()
 	if err = cmp.Or(err, out.Flush()); entries.Notice() != "" {
 		fmt.Fprintln(os.Stderr, entries.Notice())
 	}

@@ -43,8 +43,9 @@ func (*verifyCommand) Help() string {
 }
 
 func (c *verifyCommand) Run(env *environment) error {
-	verified, err := appliance.Verify(env.ctx, c.inputs())
-	if err != nil {
+	ctx, erase := showReading(env.ctx, c.Dir, c.To)
+	verified, err := appliance.Verify(ctx, c.inputs())
+	if erase(); err != nil {
 		return err
 	}
 	err = report(c.jsonFlag, verified, func(w io.Writer, v appliance.Verified) {
@@ -66,8 +67,9 @@ type replayCommand struct {
 func (*replayCommand) Help() string { return example("journal replay spindle-data --to 5000") }
 
 func (c *replayCommand) Run(env *environment) error {
-	digests, err := appliance.Replay(env.ctx, string(c.Dir), env.newService, c.To)
-	if err != nil {
+	ctx, erase := showReading(env.ctx, c.Dir, c.To)
+	digests, err := appliance.Replay(ctx, string(c.Dir), env.newService, c.To)
+	if erase(); err != nil {
 		return err
 	}
 	return report(c.jsonFlag, digests, func(w io.Writer, d appliance.Digests) {

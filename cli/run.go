@@ -2,6 +2,9 @@ package cli
 
 import (
 	"cmp"
+	"errors"
+	"log/slog"
+	"os"
 	"path/filepath"
 
 	"github.com/spindle/spindle/affinity"
@@ -17,11 +20,29 @@ type runCommand struct {
 	Cluster address         `placeholder:"ADDR" help:"Where the other members reach this one, by TCP. It makes the node fit for a cluster, as [cluster] does."`
 	Keys    path            `placeholder:"FILE" help:"The node's key file, from \"keys add node\" (default: none, which serves loopback alone)."`
 	CPUs    affinity.CPUSet `name:"cpus" placeholder:"LIST" help:"CPUs on which stages may spin, such as 2-5 (default: the isolated ones)."`
+
+	LogFormat string `enum:"text,json" default:"text" placeholder:"FORMAT" help:"The log on standard error: text, as key=value, or json, an object to a line."`
 }
 
 func (*runCommand) Help() string { return example("run --data /var/lib/spindle --cpus 2,3") }
 
+// errLogged ends a command that has given its reason already.
+var errLogged = errors.New("see the log")
+
 func (r *runCommand) Run(env *environment) error {
+	if r.LogFormat == "text" {
+		return r.serve(env)
+	}
+	env.log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
+	slog.SetDefault(env.log) // For what the service and libraries log.
+	if err := r.serve(env); err != nil {
+		env.log.Error("failed", "error", err.Error())
+		return errLogged
+	}
+	return nil
+}
+
+func (r *runCommand) serve(env *environment) error {
 	_, c, err := readConfig(r.Config, appliance.ParseConfig)
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/appliance/internal/publish"
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/internal/reading"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/netpath/wire"
 )
@@ -183,6 +184,9 @@ func Range(ctx context.Context, dir string, from, to uint64, visit func(*journal
 		}
 		if err := ctx.Err(); err != nil {
 			return context.Cause(ctx)
+		}
+		if r.Sequence%reading.Every == 0 {
+			reading.Report(ctx, r.Sequence)
 		}
 		return visit(r)
 	})
