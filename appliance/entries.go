@@ -62,6 +62,7 @@ type Entries struct {
 // decoder fills in an Entry's message.
 type decoder struct {
 	types map[uint16]messageType
+	whole []byte
 	entry Entry
 }
 
@@ -107,7 +108,7 @@ func (d *decoder) learn(s service.Service, layouts func(*machine.Machine) map[ui
 	if err != nil {
 		return err
 	}
-	d.types = map[uint16]messageType{}
+	d.types, d.whole = map[uint16]messageType{}, layout.Aligned(wire.MaxEventSize)
 	for id, l := range layouts(m) {
 		name := l.Type.Name()
 		if id > wire.MaxType {
@@ -203,7 +204,7 @@ func (d *decoder) fill(id uint16, payload []byte) bool {
 	}
 	d.entry.Type, d.entry.Values = t.name, d.entry.Values[:0]
 	for i := range t.fields {
-		text, isText := t.fields[i].Format(payload)
+		text, isText := t.fields[i].Format(t.layout.Whole(payload, d.whole))
 		d.entry.Values = append(d.entry.Values, Value{t.fields[i].Name, text, isText})
 	}
 	return true

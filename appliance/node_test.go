@@ -232,7 +232,7 @@ func TestRootTheFeedAnswersOnlyItsNetworks(t *testing.T) {
 	})
 }
 
-type otherAdd struct{ N int64 }
+type otherAdd struct{ N, Events, Later int64 }
 type stranger struct{}
 
 func (otherAdd) TypeID() uint16 { return 1 }
@@ -251,10 +251,10 @@ func TestRejectionsLeaveTheSessionUsable(t *testing.T) {
 	ctx := t.Context()
 	got := [...]uint16{
 		code(client.Call[sum](ctx, session, add{N: -1})),
-		code(client.Call[sum](ctx, session, otherAdd{1})),
+		code(client.Call[sum](ctx, session, otherAdd{Later: 1})),
 		code(client.Call[sum](ctx, session, stranger{})),
 	}
-	if want := [...]uint16{errNegative.Code, wire.CodeMalformed, wire.CodeUnknownType}; got != want {
+	if want := [...]uint16{errNegative.Code, wire.CodeUnknownField, wire.CodeUnknownType}; got != want {
 		t.Errorf("codes %x, want %x", got, want)
 	}
 	if reply, err := client.Call[sum](ctx, session, add{N: 5}); err != nil || reply.Sum != 5 {

@@ -71,6 +71,7 @@ type Waiter struct {
 	backingOff  bool
 	slept       bool // The last Wait gave up the CPU on purpose.
 	slackSet    bool
+	within      time.Duration // The bound on the next Wait, or 0.
 	_           cpu.Pad
 	bell        bell
 	_           cpu.Pad
@@ -115,7 +116,8 @@ func (w *Waiter) Wait(work int) { // Its prologue is where a collection can stop
 	if w.guarded {
 		tick()
 	}
-	w.slept = false
+	within := w.within
+	w.slept, w.within = false, 0
 	if work > 0 {
 		if w.idleTurns > 0 {
 			w.restart()
@@ -129,7 +131,7 @@ func (w *Waiter) Wait(work int) { // Its prologue is where a collection can stop
 		w.backOff()
 	}
 	w.idleTurns++
-	w.idle()
+	w.idle(within)
 }
 
 // backOff picks the phase. Spinning is counted in PAUSEs, with a rare look at the clock so that
@@ -154,7 +156,7 @@ func (w *Waiter) backOff() {
 
 func (w *Waiter) idleFor() time.Duration { return time.Duration(Now() - w.idleSinceNs) }
 
-func (w *Waiter) idle() {
+func (w *Waiter) idle(within time.Duration) {
 	switch w.phase {
 	case Spin:
 		cpu.Pause(w.turnPauses)
@@ -168,9 +170,21 @@ func (w *Waiter) idle() {
 		nap(w.options.Nap)
 		w.slept = true
 	case Block:
-		w.slept = w.bell.armOrPark(w.options.Nap)
+		w.slept = w.bell.armOrPark(sooner(w.options.Nap, within))
 	}
 }
+
+// sooner takes 0 for never.
+func sooner(a, b time.Duration) time.Duration {
+	if a == 0 || b == 0 {
+		return a + b
+	}
+	return min(a, b)
+}
+
+// WakeWithin keeps Block from sleeping for longer than d in the next Wait. A stage that has a
+// deadline calls it in each poll, on the Waiter's own goroutine.
+func (w *Waiter) WakeWithin(d time.Duration) { w.within = sooner(w.within, max(d, 1)) }
 
 // Parks reports whether the Waiter needs a Wake, that is, whether its strategy is Block.
 func (w *Waiter) Parks() bool { return w.options.Strategy == Block }

@@ -1,11 +1,15 @@
 package exchange
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/spindle/spindle/internal/arena"
+)
 
 // level is the queue of orders at one price.
 type level struct {
 	rank        int64
-	first, last ref
+	first, last arena.Ref
 }
 
 // rungSize is the most levels in a rung.

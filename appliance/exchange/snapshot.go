@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/spindle/spindle/internal/arena"
 )
 
 // A snapshot is a header and then the open orders: by instrument, buys before sells, from the
@@ -24,7 +26,7 @@ var le = binary.LittleEndian
 
 func (e *exchange) Snapshot(w io.Writer) error {
 	out := bufio.NewWriter(w) // It keeps the first error for Flush.
-	_, _ = out.Write(le.AppendUint64(le.AppendUint64(nil, snapshotFormat), uint64(e.byID.count)))
+	_, _ = out.Write(le.AppendUint64(le.AppendUint64(nil, snapshotFormat), uint64(e.byID.Len())))
 	for _, b := range e.booksByName() {
 		for _, ladder := range b.sides {
 			for _, rung := range ladder.rungs {
@@ -38,18 +40,16 @@ func (e *exchange) Snapshot(w io.Writer) error {
 }
 
 func (e *exchange) booksByName() (books []*book) {
-	for _, entry := range e.byName.entries {
-		if entry.value != none {
-			books = append(books, e.books.at(entry.value))
-		}
+	for b := range e.byName.All() {
+		books = append(books, e.books.At(b))
 	}
 	slices.SortFunc(books, func(a, b *book) int { return bytes.Compare(a.name[:], b.name[:]) })
 	return books
 }
 
-func (e *exchange) saveQueue(out *bufio.Writer, b *book, first ref) {
-	for r := first; r != none; r = e.orders.at(r).next {
-		o := e.orders.at(r)
+func (e *exchange) saveQueue(out *bufio.Writer, b *book, first arena.Ref) {
+	for r := first; r != arena.None; r = e.orders.At(r).next {
+		o := e.orders.At(r)
 		saved := append(out.AvailableBuffer(), b.name[:]...)
 		for _, n := range [...]int64{o.id, o.price, o.quantity} {
 			saved = le.AppendUint64(saved, uint64(n))
@@ -82,7 +82,7 @@ func (e *exchange) Restore(r io.Reader) error {
 func (e *exchange) restoreOrder(saved []byte) error {
 	number := func(at int) int64 { return int64(le.Uint64(saved[at:])) }
 	p := Place{Instrument: Instrument(saved), ID: number(16), Price: number(24), Quantity: number(32), Side: Side(saved[44])}
-	client, b := le.Uint32(saved[40:]), e.byName.find(p.Instrument.key())
+	client, b := le.Uint32(saved[40:]), e.byName.Find(p.Instrument.key())
 	if err := e.check(client, &p, b); err != nil {
 		return err
 	}

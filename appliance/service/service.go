@@ -8,10 +8,13 @@
 //
 // # Messages
 //
-// Requests, replies and events are plain structs with a TypeID method. Their fields may be sized
-// integers, floats, bools, and arrays and structs of those. Each type is checked once, at
-// start-up, and is then read in place, without decoding. A request or an event may have up to
-// 1,024 bytes, and a reply 512.
+// Requests, queries, replies, events and timers are plain structs with a TypeID method. Their fields
+// may be sized integers, floats, bools, a [Text], a [List], and arrays and structs of those. Each type
+// is checked once, at start-up, and is then read in place, without decoding. A timer may have up to 16
+// bytes, the reply to a request 512, and any other 1,024.
+//
+// A message may gain fields at its end. They are zero in older inputs, and older clients ignore them.
+// Tag each with the version that adds it, as in `since:"2"`: see [Versioned].
 package service
 
 import (
@@ -19,8 +22,6 @@ import (
 	"time"
 
 	"github.com/spindle/spindle/internal/dispatch"
-	"github.com/spindle/spindle/internal/layout"
-	"github.com/spindle/spindle/netpath/wire"
 )
 
 // Service is a deterministic state machine.
@@ -28,10 +29,11 @@ type Service interface {
 	// Name identifies the service in its journal, so that another cannot replay it by mistake. It
 	// has from 1 to 32 bytes, and never changes.
 	Name() string
-	// Register declares the service's messages, by [Handle] and [Publish]. It is called once,
-	// before any input.
+	// Register declares the service's messages, by [Handle], [Query], [Publish], [OnTimer] and
+	// [Follow]. It is called once, before any input.
 	Register(*Registry)
-	// Snapshot writes the whole state. Equal states must give equal bytes.
+	// Snapshot writes the whole state. Equal states must give equal bytes. [Save], [SaveSlice] and
+	// [SaveMap] do that, and let the state gain fields.
 	Snapshot(io.Writer) error
 	// Restore reads what Snapshot wrote into a new instance, after Register. The journal before a
 	// snapshot is in time deleted, so what Snapshot leaves out is lost.
@@ -48,7 +50,7 @@ type Versioned interface {
 	Versions() (oldest, newest uint32)
 }
 
-// Message is a request, a reply or an event.
+// Message is a request, a query, a reply, an event or a timer.
 type Message interface {
 	// TypeID returns a constant from 1 to 0xFEFF that no other message of the service has.
 	TypeID() uint16
@@ -57,69 +59,22 @@ type Message interface {
 // Registry collects a service's messages. Mistakes in them stop the node at start-up.
 type Registry dispatch.Table
 
+// Since says that the handlers which are registered after this call came with a later version. Until
+// the switch to it the node acts as if it lacked them, since an older binary would.
+func (r *Registry) Since(version uint32) { (*dispatch.Table)(r).Since(version) }
+
 // Context describes the input that a handler is applying. It is valid only during the call.
 type Context dispatch.Call
 
-// Client returns the id of the client that sent the input.
+// Client returns the id of the client that sent the input. It is 0 for a timer or a followed event.
 func (c *Context) Client() uint32 { return (*dispatch.Call)(c).Client() }
 
 // Time returns when the node received the input. It never decreases, and is the same in replay.
+// In a query it is the time of the last input.
 func (c *Context) Time() time.Time { return time.Unix(0, (*dispatch.Call)(c).TimeNs()).UTC() }
 
 // Version returns the version of the behaviour that applies to the input. See [Versioned].
 func (c *Context) Version() uint32 { return (*dispatch.Call)(c).Version() }
-
-// Handle registers the handler of a request. The handler must neither change the request nor
-// keep the pointer. If it returns an error, the client gets a rejection instead of the reply and
-// the node goes on. Nothing is undone, so check a request before acting on it.
-func Handle[Req, Rep Message](r *Registry, handler func(*Context, *Req) (Rep, error)) {
-	HandleSince(r, 1, handler)
-}
-
-// HandleSince is Handle for a request that a later version has added. Until the switch to that, the
-// node refuses it as unknown, since an older binary could not apply it.
-func HandleSince[Req, Rep Message](r *Registry, version uint32, handler func(*Context, *Req) (Rep, error)) {
-	var request Req
-	var reply Rep
-	table := (*dispatch.Table)(r)
-	requestID, requestLayout := declare(table, request, wire.MaxRequestSize)
-	replyID, replyLayout := declare(table, reply, wire.MaxReplySize)
-	if requestLayout == nil || replyLayout == nil {
-		return
-	}
-	run := func(c *dispatch.Call, request, reply []byte) (err error) {
-		*layout.View[Rep](reply), err = handler((*Context)(c), layout.View[Req](request))
-		return err
-	}
-	table.Add(requestID, &dispatch.Handler{Request: requestLayout, Reply: replyLayout, ReplyType: replyID, Since: version, Run: run})
-}
-
-func declare[M Message](t *dispatch.Table, message M, limit int) (uint16, *layout.Layout) {
-	var id uint16
-	if _, err := layout.Of[M](limit); err == nil { // Else M may be a pointer, and message nil.
-		id = message.TypeID()
-	}
-	return id, dispatch.Declare[M](t, id, limit)
-}
-
-// Topic emits one type of event.
-type Topic[E Message] struct {
-	id     uint16
-	layout *layout.Layout
-}
-
-// Publish registers an event, and returns the means to emit it.
-func Publish[E Message](r *Registry) Topic[E] {
-	var event E
-	id, l := declare((*dispatch.Table)(r), event, wire.MaxEventSize)
-	(*dispatch.Table)(r).AddEvent(id)
-	return Topic[E]{id, l}
-}
-
-// Emit puts an event on the feed. A handler may emit any number.
-func (t Topic[E]) Emit(c *Context, event E) {
-	(*dispatch.Call)(c).Emit(t.id, t.layout, layout.Bytes(&event))
-}
 
 // Rejection is an error with a code that clients can act on. Declare each one once, as a
 // variable, so that rejecting allocates nothing. Any other error reaches the client with code 0.

@@ -4,45 +4,68 @@ package dispatch
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"regexp"
+	"slices"
 
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/netpath/wire"
 )
 
-// Handler applies one type of request.
+// Kind says where a handler's message comes from.
+type Kind uint8
+
+// The kinds.
+const (
+	Request Kind = iota
+	Query
+	Timer
+	Followed
+)
+
+// Handler applies one type of message.
 type Handler struct {
-	Request, Reply *layout.Layout
+	Kind           Kind
+	Request, Reply *layout.Layout // Only a request or a query has a reply.
 	ReplyType      uint16
 	Since          uint32 // The first version of the service that has it.
-	// Run is given a valid request, and room for the reply. Both are aligned.
+	// Run is given a valid and whole message, and room for the reply. Both are aligned.
 	Run func(c *Call, request, reply []byte) error
 }
+
+// Source is a feed that the service follows.
+type Source struct {
+	Name     string
+	Since    uint32              // The first version of the service that follows it.
+	Handlers map[uint16]*Handler // By the other service's type id.
+}
+
+// MaxSources is how many feeds a service may follow.
+const MaxSources = 64
+
+var sourceName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,15}$`)
 
 // Table is what a service has registered. It does not change once it is sealed.
 type Table struct {
 	handlers []*Handler // By type id.
+	sources  []*Source
 	layouts  map[uint16]*layout.Layout
 	errs     []error
 	events   []uint16
+	since    uint32 // Of the handlers that are added now.
+	latest   uint32 // Of any.
 	sealed   bool
 }
 
 // Declare checks a message type, and that it has its id to itself. It returns nil for a bad one,
 // which Seal reports.
 func Declare[M any](t *Table, id uint16, limit int) *layout.Layout {
-	if t.sealed {
-		panic("service: messages may be registered only during Register")
+	l := Check[M](t, id, limit)
+	if l == nil {
+		return nil
 	}
-	l, err := layout.Of[M](limit)
-	switch other := t.layouts[id]; {
-	case err != nil:
-	case id == 0 || id > wire.MaxType:
-		err = fmt.Errorf("message %v has type id %d: use one from 1 to %d", l.Type, id, wire.MaxType)
-	case other != nil && other.Type != l.Type:
-		err = fmt.Errorf("messages %v and %v both have type id %d: give each its own", other.Type, l.Type, id)
-	}
-	if err != nil {
-		t.errs = append(t.errs, err)
+	if other := t.layouts[id]; other != nil && other.Type != l.Type {
+		t.refuse("messages %v and %v both have type id %d: give each its own", other.Type, l.Type, id)
 		return nil
 	}
 	if t.layouts == nil {
@@ -52,29 +75,69 @@ func Declare[M any](t *Table, id uint16, limit int) *layout.Layout {
 	return l
 }
 
-// Add sets the handler of a declared request.
+// Check is Declare for another service's message.
+func Check[M any](t *Table, id uint16, limit int) *layout.Layout {
+	if t.sealed {
+		panic("service: messages may be registered only during Register")
+	}
+	l, err := layout.Of[M](limit)
+	switch {
+	case err != nil:
+		t.errs = append(t.errs, err)
+	case id == 0 || id > wire.MaxType:
+		t.refuse("message %v has type id %d: use one from 1 to %d", l.Type, id, wire.MaxType)
+	default:
+		return l
+	}
+	return nil
+}
+
+func (t *Table) refuse(format string, values ...any) {
+	t.errs = append(t.errs, fmt.Errorf(format, values...))
+}
+
+// Since sets the version of the handlers that are added after it.
+func (t *Table) Since(version uint32) { t.since, t.latest = version, max(t.latest, version) }
+
+// Add sets the handler of a declared message.
 func (t *Table) Add(id uint16, h *Handler) {
 	if t.Handler(id) != nil {
-		t.errs = append(t.errs, fmt.Errorf("message %v has two handlers: register it once", h.Request.Type))
+		t.refuse("message %v has two handlers: register it once", h.Request.Type)
 	}
 	for int(id) >= len(t.handlers) {
 		t.handlers = append(t.handlers, nil)
 	}
-	t.handlers[id] = h
+	t.handlers[id], h.Since = h, t.since
+}
+
+// Follow sets the handler of a checked event of another service.
+func (t *Table) Follow(name string, id uint16, h *Handler) {
+	s := t.Source(name)
+	if s == nil {
+		s = &Source{Name: name, Since: t.since, Handlers: map[uint16]*Handler{}}
+		t.sources = append(t.sources, s)
+	}
+	switch {
+	case !sourceName.MatchString(name):
+		t.refuse("it follows a feed named %q: use from 1 to 16 small letters, digits, - and _", name)
+	case s.Handlers[id] != nil:
+		t.refuse("event %v of feed %q has two handlers: register it once", h.Request.Type, name)
+	}
+	s.Handlers[id], s.Since, h.Since = h, min(s.Since, t.since), t.since
 }
 
 // AddEvent marks a declared message as an event.
 func (t *Table) AddEvent(id uint16) { t.events = append(t.events, id) }
 
-// Requests returns the layouts of the requests, by type id.
-func (t *Table) Requests() map[uint16]*layout.Layout {
-	requests := map[uint16]*layout.Layout{}
+// Handlers returns those of one kind, by type id.
+func (t *Table) Handlers(kind Kind) map[uint16]*Handler {
+	handlers := map[uint16]*Handler{}
 	for id, h := range t.handlers {
-		if h != nil {
-			requests[uint16(id)] = h.Request
+		if h != nil && h.Kind == kind {
+			handlers[uint16(id)] = h
 		}
 	}
-	return requests
+	return handlers
 }
 
 // Events returns the layouts of the events, by type id.
@@ -86,10 +149,34 @@ func (t *Table) Events() map[uint16]*layout.Layout {
 	return events
 }
 
-// Seal ends registration, and returns all that was wrong with it.
-func (t *Table) Seal() error {
+// Sources returns the feeds that the service follows.
+func (t *Table) Sources() []*Source { return t.sources }
+
+// Source returns the feed of a name, or nil.
+func (t *Table) Source(name string) *Source {
+	for _, s := range t.sources {
+		if s.Name == name {
+			return s
+		}
+	}
+	return nil
+}
+
+// Seal ends registration, and returns all that was wrong with it. newest is the service's last version.
+func (t *Table) Seal(newest uint32) error {
 	t.sealed = true
-	if len(t.errs) == 0 && len(t.handlers) == 0 {
+	for _, id := range slices.Sorted(maps.Keys(t.layouts)) {
+		if l := t.layouts[id]; l.NewestVersion() > newest {
+			t.refuse("message %v has a field of version %d, and the service ends at %d: return that from Versions", l.Type, l.NewestVersion(), newest)
+		}
+	}
+	if t.latest > newest {
+		t.refuse("it has handlers since version %d, and ends at %d: return that from Versions", t.latest, newest)
+	}
+	if len(t.sources) > MaxSources {
+		t.refuse("it follows %d feeds: the limit is %d", len(t.sources), MaxSources)
+	}
+	if len(t.errs) == 0 && len(t.handlers)+len(t.sources) == 0 {
 		return errors.New("it handles no request: call service.Handle in Register")
 	}
 	return errors.Join(t.errs...)
@@ -103,53 +190,10 @@ func (t *Table) Handler(id uint16) *Handler {
 	return t.handlers[id]
 }
 
-// LargestReply returns the size of the largest reply message, in bytes.
+// LargestReply returns the size of the largest reply to a request, in bytes.
 func (t *Table) LargestReply() (size int) {
-	for _, h := range t.handlers {
-		if h != nil {
-			size = max(size, h.Reply.Size)
-		}
+	for _, h := range t.Handlers(Request) {
+		size = max(size, h.Reply.Size)
 	}
 	return size
-}
-
-// Sink takes the events that a service emits. payload is valid only during the call.
-type Sink interface {
-	Event(eventType uint16, payload []byte)
-}
-
-// Call is the input that is being applied. Its fields are unexported because service.Context
-// shares them.
-type Call struct {
-	client  uint32
-	version uint32
-	timeNs  int64
-	events  uint32
-	sink    Sink
-	scratch [wire.MaxEventSize]byte
-}
-
-// Begin starts on an input.
-func (c *Call) Begin(client, version uint32, timeNs int64, sink Sink) {
-	c.client, c.version, c.timeNs, c.events, c.sink = client, version, timeNs, 0, sink
-}
-
-// Version returns that of the service's behaviour.
-func (c *Call) Version() uint32 { return c.version }
-
-// Client returns who sent the input.
-func (c *Call) Client() uint32 { return c.client }
-
-// TimeNs returns the input's time.
-func (c *Call) TimeNs() int64 { return c.timeNs }
-
-// Events returns how many events the input has caused.
-func (c *Call) Events() uint32 { return c.events }
-
-// Emit passes on a copy of an event, with its padding zeroed.
-func (c *Call) Emit(id uint16, l *layout.Layout, event []byte) {
-	payload := c.scratch[:copy(c.scratch[:], event)]
-	l.ZeroPadding(payload)
-	c.events++
-	c.sink.Event(id, payload)
 }

@@ -32,7 +32,8 @@ type Payload struct {
 	Bytes []byte
 }
 
-// Decode returns a copy of the message in p. It fails if that is not an M.
+// Decode returns a copy of the message in p. It fails if that is not an M. Fields that the message
+// lacks are zero, and those that M lacks are left out.
 func Decode[M Message](p Payload) (M, error) {
 	var message M
 	l, err := layoutOf[M]()
@@ -44,6 +45,7 @@ func Decode[M Message](p Payload) (M, error) {
 			p.Type, len(p.Bytes), l.Type, message.TypeID(), l.Size)
 	}
 	copy(layout.Bytes(&message), p.Bytes)
+	l.Finish(layout.Bytes(&message), layout.Newest) // A later field may lie in the padding.
 	return message, nil
 }
 
@@ -53,9 +55,7 @@ func encode[M Message](request *M) (Payload, error) {
 	if err != nil {
 		return Payload{}, notSent(err)
 	}
-	bytes := layout.Bytes(request)
-	l.ZeroPadding(bytes)
-	return Payload{(*request).TypeID(), bytes}, nil
+	return Payload{(*request).TypeID(), l.Finish(layout.Bytes(request), layout.Newest)}, nil
 }
 
 // Reply is the answer to one request. The request is durable and was applied once.

@@ -25,7 +25,7 @@ import (
 // Version is the version of the protocol.
 const Version = 1
 
-// LayoutVersion is the version that every message's layout has.
+// LayoutVersion is that of the rules by which a struct becomes bytes. A message that gains fields keeps it.
 const LayoutVersion = 1
 
 // Sizes and limits, in bytes unless they count requests.
@@ -37,6 +37,7 @@ const (
 
 	MaxRequestSize = 1024
 	MaxReplySize   = 512
+	MaxResultSize  = 1024 // Of a query.
 	MaxEventSize   = 1024
 	MaxReasonSize  = 110
 	MaxWindow      = 1 << 14
@@ -51,9 +52,11 @@ const MaxType = 0xFEFF
 
 // The node's own rejection codes.
 const (
-	CodeUnknownType uint16 = MaxType + 1 + iota // The service has no handler for the type.
-	CodeMalformed                               // The payload does not fit the type's layout.
-	CodeForgotten                               // The request was applied, but its reply is no longer cached.
+	CodeUnknownType  uint16 = MaxType + 1 + iota // The service has no handler for the type.
+	CodeMalformed                                // The payload does not fit the type's layout.
+	CodeForgotten                                // The request was applied, but its reply is no longer cached.
+	CodeUnknownField                             // The payload sets a field that the service does not have, or not yet.
+	CodePanicked                                 // The service panicked on it: a query, or a request that an operator then had skipped.
 )
 
 // Kind says what a datagram is.
@@ -64,6 +67,7 @@ const (
 	Open     Kind = 1 // Number is a nonce, by which a repeat is recognised. A Greeting follows.
 	Requests Kind = 2
 	Close    Kind = 3 // Answered by Expired.
+	Query    Kind = 4 // One request that only reads. Number is the client's own name for it.
 )
 
 // What a node sends.
@@ -80,6 +84,7 @@ const (
 	Denied      Kind = 138 // Never signed. Number is the reason.
 	Redirect    Kind = 139 // The node is not the primary. The body is the primary's address, if it knows one.
 	NoStandby   Kind = 140 // As Busy, because the primary must not go on without a standby.
+	Result      Kind = 141 // The one reply to the Query with that Number, or nothing if there was no room for it.
 )
 
 // The reasons for Denied.

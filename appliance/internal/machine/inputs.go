@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 
+	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/netpath/wire"
@@ -11,12 +12,15 @@ import (
 
 // The types of the node's own inputs, above those of any service.
 const (
-	TypeEpoch   uint16 = wire.MaxType + 1 + iota // An Epoch.
-	TypeLimits                                   // A Limits.
-	TypeOpen                                     // An Open; the record has the client.
-	TypeClose                                    // A Close; the record has the session.
-	TypeRefused                                  // A Refused; the record has the session and number.
-	TypeVersion                                  // A Version.
+	TypeEpoch    uint16 = wire.MaxType + 1 + iota // An Epoch.
+	TypeLimits                                    // A Limits.
+	TypeOpen                                      // An Open; the record has the client.
+	TypeClose                                     // A Close; the record has the session.
+	TypeRefused                                   // A Refused; the record has the session and number.
+	TypeVersion                                   // A Version.
+	TypeTick                                      // A Tick.
+	TypeFollowed                                  // A Followed, and then the event.
+	TypePosition                                  // A Position.
 )
 
 // Epoch marks where a primary began to lead. A journal starts with one.
@@ -39,6 +43,9 @@ type Limits struct {
 
 // Version switches the service to a later behaviour.
 type Version struct{ Version uint32 }
+
+// Tick fires the first timer, if that is due at the input's time.
+type Tick struct{}
 
 // Open opens a session, which is named by this input's sequence.
 type Open struct {
@@ -85,10 +92,14 @@ func (m *Machine) NewLineage() []Input { return m.Marker(rand.Uint64()|1<<63, m.
 
 // InputLayouts returns the layout of each type of input: the service's requests and the node's own.
 func (m *Machine) InputLayouts() map[uint16]*layout.Layout {
-	layouts := m.table.Requests()
+	layouts := map[uint16]*layout.Layout{}
+	for id, h := range m.table.Handlers(dispatch.Request) {
+		layouts[id] = h.Request
+	}
 	for id, of := range map[uint16]func(int) (*layout.Layout, error){
 		TypeEpoch: layout.Of[Epoch], TypeLimits: layout.Of[Limits], TypeOpen: layout.Of[Open],
 		TypeClose: layout.Of[Close], TypeRefused: layout.Of[Refused], TypeVersion: layout.Of[Version],
+		TypeTick: layout.Of[Tick], TypeFollowed: layout.Of[Followed], TypePosition: layout.Of[Position],
 	} {
 		layouts[id], _ = of(wire.MaxRequestSize) // These are known to pass.
 	}

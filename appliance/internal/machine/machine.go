@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"maps"
 	"slices"
 	"unsafe"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/spindle/spindle/ha"
 	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
+	"github.com/spindle/spindle/internal/timers"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/netpath/wire"
 )
@@ -35,10 +37,13 @@ type Machine struct {
 	last      uint64
 	timeNs    int64
 	nextEvent uint64
+	timers    *timers.Queue
+	positions []Position // By name.
 
 	call      dispatch.Call
 	sink      dispatch.Sink
 	forgotten wire.Reply
+	whole     []byte // For a message that ends early.
 }
 
 // New checks a service's messages, and returns a Machine that has applied nothing.
@@ -53,9 +58,11 @@ func New(s service.Service) (*Machine, error) {
 		}
 	}
 	s.Register((*service.Registry)(&m.table))
-	if err := m.table.Seal(); err != nil {
+	if err := m.table.Seal(m.newest); err != nil {
 		return nil, fmt.Errorf("service %q: %w", s.Name(), err)
 	}
+	m.timers, m.whole = timers.New(slices.Collect(maps.Keys(m.table.Handlers(dispatch.Timer)))), layout.Aligned(wire.MaxRequestSize)
+	m.call.Use(m.timers)
 	m.replyRoom = wire.ReplyHeaderSize + (max(m.table.LargestReply(), wire.MaxRejectionSize)+7)&^7
 	m.forgotten = m.reject(make([]byte, m.replyRoom), wire.CodeForgotten, "the request was applied, but its reply is no longer kept")
 	return m, nil
@@ -88,20 +95,14 @@ func (m *Machine) NextEvent() uint64 { return m.nextEvent }
 // Sessions returns the session table, which only Apply may change.
 func (m *Machine) Sessions() *Sessions { return m.sessions }
 
+// Table returns what the service has registered. Any goroutine may read it.
+func (m *Machine) Table() *dispatch.Table { return &m.table }
+
+// Timers returns the pending timers, which only Apply may change.
+func (m *Machine) Timers() *timers.Queue { return m.timers }
+
 // SaveService writes the service's state alone.
 func (m *Machine) SaveService(w io.Writer) error { return m.service.Snapshot(w) }
-
-// Refusal returns why the service could not read a request at a version, or 0 if it can. Any
-// goroutine may call it.
-func (m *Machine) Refusal(r *wire.Request, version uint32) (code uint16) {
-	switch h := m.table.Handler(r.Type); {
-	case h == nil || h.Since > version:
-		return wire.CodeUnknownType
-	case r.Layout != wire.LayoutVersion || !h.Request.Valid(r.Payload):
-		return wire.CodeMalformed
-	}
-	return 0
-}
 
 // Apply applies the next input and passes its events to sink. For a request it returns the
 // reply, which is valid until the next call. An error means that this binary cannot follow the
@@ -110,8 +111,8 @@ func (m *Machine) Apply(r *journal.Record, sink dispatch.Sink) (reply wire.Reply
 	if r.Sequence != m.last+1 {
 		return nil, fmt.Errorf("input %d follows input %d: the journal is not whole", r.Sequence, m.last)
 	}
-	if r.Type <= wire.MaxType || r.Type == TypeRefused {
-		reply, err = m.applyRequest(r, sink)
+	if m.sink = sink; r.Type <= wire.MaxType || r.Type == TypeRefused {
+		reply, err = m.applyRequest(r)
 	} else {
 		err = m.applyOwn(r)
 	}
@@ -147,10 +148,26 @@ func (m *Machine) applyOwn(r *journal.Record) error {
 		if s := m.sessions.Find(r.Session); s != nil {
 			m.sessions.Close(s)
 		}
+	case r.Type == TypeTick && holds[Tick](r):
+		if t, due := m.timers.Take(r.TimeNs); due {
+			m.notify(m.table.Handler(t.Type), append(m.whole[:0], t.Bytes()...), r)
+		}
+	case r.Type == TypeFollowed && r.Version == wire.LayoutVersion && len(r.Payload()) >= FollowedSize:
+		return m.applyFollowed(r)
+	case r.Type == TypePosition && holds[Position](r):
+		p := layout.View[Position](r.Payload())
+		*m.position(p.Feed) = *p
 	default:
 		return errUnreadable
 	}
 	return nil
+}
+
+// notify runs a handler that answers nobody.
+func (m *Machine) notify(h *dispatch.Handler, message []byte, r *journal.Record) {
+	m.call.Begin(0, m.version, r.TimeNs, (*summing)(m))
+	_ = h.Run(&m.call, h.Request.Whole(message, m.whole), nil) // Such a handler has no error.
+	m.nextEvent += uint64(m.call.Events())
 }
 
 // enter starts an epoch. Sessions are named within a lineage, so they end with it.
@@ -176,39 +193,9 @@ func (m *Machine) switchTo(version uint32) error {
 
 func (m *Machine) giveCache(s *Session) { s.replies = layout.Aligned(int(s.Window) * m.replyRoom) }
 
-func holds[T Epoch | Limits | Open | Refused | Version](r *journal.Record) bool {
+func holds[T Epoch | Limits | Open | Refused | Version | Tick | Position](r *journal.Record) bool {
 	var payload T
 	return r.Version == wire.LayoutVersion && uintptr(len(r.Payload())) == unsafe.Sizeof(payload)
-}
-
-// applyRequest has the last word on which requests count. The receive stage admits only the next
-// of a live session, so any other means that the two tables have parted.
-func (m *Machine) applyRequest(r *journal.Record, sink dispatch.Sink) (wire.Reply, error) {
-	s := m.sessions.Find(r.Session)
-	if s == nil || s.Next != r.Number {
-		return nil, fmt.Errorf("request %d is not the next of session %d", r.Number, r.Session)
-	}
-	room := m.roomFor(s, r.Number)
-	m.sink = sink
-	m.call.Begin(s.Client, m.version, r.TimeNs, (*summing)(m))
-	var reply wire.Reply
-	switch h := m.table.Handler(r.Type); {
-	case h != nil && r.Version == wire.LayoutVersion && h.Request.Valid(r.Payload()):
-		reply = m.run(h, r.Payload(), room)
-	case r.Type == TypeRefused && holds[Refused](r):
-		code := layout.View[Refused](r.Payload()).Code
-		reply = m.reject(room, code, refusalReason(code))
-	default:
-		return nil, errUnreadable
-	}
-	m.nextEvent += uint64(m.call.Events())
-	m.sessions.Advance(s)
-	if reply.Type() == wire.Rejected {
-		m.sum(reply[2 : wire.ReplyHeaderSize+2]) // A later binary may word the reason better.
-	} else {
-		m.sum(reply)
-	}
-	return reply, nil
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -222,43 +209,4 @@ func (s *summing) Event(eventType uint16, payload []byte) {
 	s.output ^= uint32(eventType)
 	(*Machine)(s).sum(payload)
 	s.sink.Event(eventType, payload)
-}
-
-func refusalReason(code uint16) string {
-	if code == wire.CodeUnknownType {
-		return "the service has no such request: check that the client is meant for this service"
-	}
-	return "the request does not fit the layout of its type: use the service's own messages"
-}
-
-func (m *Machine) roomFor(s *Session, number uint64) []byte {
-	return s.replies[int(number%uint64(s.Window))*m.replyRoom:][:m.replyRoom]
-}
-
-func (m *Machine) run(h *dispatch.Handler, request, room []byte) wire.Reply {
-	payload := room[wire.ReplyHeaderSize:]
-	if err := h.Run(&m.call, request, payload); err != nil {
-		var code uint16
-		if rejection, ok := errors.AsType[*service.Rejection](err); ok && rejection.Code <= wire.MaxType {
-			code = rejection.Code
-		}
-		return m.reject(room, code, err.Error())
-	}
-	h.Reply.ZeroPadding(payload)
-	return wire.FinishReply(room, h.ReplyType, h.Reply.Size, m.nextEvent, m.call.Events())
-}
-
-func (m *Machine) reject(room []byte, code uint16, reason string) wire.Reply {
-	size := wire.PutRejection(room[wire.ReplyHeaderSize:], code, reason)
-	return wire.FinishReply(room, wire.Rejected, size, m.nextEvent, m.call.Events())
-}
-
-// Recall returns the reply to a request that has been applied, or a rejection if it is older
-// than the session's window. It is valid until the next Apply.
-func (m *Machine) Recall(s *Session, number uint64) wire.Reply {
-	if number == 0 || number >= s.Next || s.Next-number > uint64(s.Window) {
-		return m.forgotten
-	}
-	reply, _ := wire.NextReply(m.roomFor(s, number))
-	return reply
 }

@@ -97,12 +97,14 @@ func TestOutputDoesNotDependOnPadding(t *testing.T) {
 	o := open(t, func(r *service.Registry) {
 		echoes := service.Publish[padded](r)
 		service.Handle(r, func(c *service.Context, p *padded) (padded, error) {
-			echoes.Emit(c, *p)
+			dirty := *p
+			copy(layout.Bytes(&dirty)[1:], "garbage")
+			echoes.Emit(c, dirty)
 			return padded{p.Flag, int64(c.Client()) + c.Time().UnixNano()}, nil
 		})
 	})
 	o.roomFor(o.sessions.Find(o.session), 1)[wire.ReplyHeaderSize+3] = 0xEE // As an earlier reply might.
-	reply, err := o.apply(Input{1, []byte("\x01garbage\x05\x00\x00\x00\x00\x00\x00\x00")}, 1)
+	reply, err := o.apply(Input{1, []byte{0: 1, 8: 5, 15: 0}}, 1)
 	clean := func(n byte) []byte { return []byte{0: 1, 8: n, 15: 0} }
 	if err != nil || !bytes.Equal(reply.Payload(), clean(9+42)) || !bytes.Equal(o.events[0], clean(5)) {
 		t.Errorf("reply %x, events %x, %v", reply, o.events, err)
@@ -128,7 +130,7 @@ func TestAJournalThatCannotBeFollowedHalts(t *testing.T) {
 		input  Input
 		number uint64
 	}{
-		"unknown request": {Input{Type: 77}, 1}, "other layout": {Input{1, []byte{0}}, 1},
+		"unknown request": {Input{Type: 77}, 1}, "other layout": {Input{1, []byte{1}}, 1},
 		"unknown own input": {Input{Type: 0xFFF0}, 0}, "skipped number": {Input{Type: 1}, 2},
 	} {
 		if _, err := o.apply(try.input, try.number); err == nil {

@@ -8,12 +8,16 @@ import (
 	"io"
 
 	"github.com/spindle/spindle/ha"
+	"github.com/spindle/spindle/internal/dispatch"
+	"github.com/spindle/spindle/internal/layout"
+	"github.com/spindle/spindle/internal/timers"
 	"github.com/spindle/spindle/netpath/wire"
 )
 
-// A machine's snapshot is a savedMachine, its epoch markers, its sessions from the least recently
-// used, and then whatever the service writes. After each savedSession come its cached replies, oldest first, as
-// on the wire. Numbers are little-endian, without padding.
+// A machine's snapshot is a savedMachine, its epoch markers, its positions in the feeds that it follows, its
+// timers in the order of firing, its sessions from the least recently used, and then whatever the service writes.
+// After each savedSession come its cached replies, oldest first, as on the wire.
+// Numbers are little-endian, without padding.
 type savedMachine struct {
 	Epoch             Epoch
 	Limits            Limits
@@ -22,6 +26,7 @@ type savedMachine struct {
 	NextEvent         uint64
 	Version, Output   uint32
 	Markers, Sessions uint32
+	Positions, Timers uint32
 }
 
 type savedSession struct {
@@ -36,8 +41,11 @@ func (m *Machine) Save(w *bufio.Writer) error {
 	// The writer keeps its first error for the caller's Flush.
 	_ = binary.Write(w, binary.LittleEndian, savedMachine{
 		m.epoch, t.limits, m.last, m.timeNs, m.nextEvent, m.version, m.output, uint32(len(m.history)), uint32(t.byUse.Len()),
+		uint32(len(m.positions)), uint32(m.timers.Len()),
 	})
 	_ = binary.Write(w, binary.LittleEndian, m.history)
+	_ = binary.Write(w, binary.LittleEndian, m.positions)
+	_ = binary.Write(w, binary.LittleEndian, m.timers.All())
 	for s := range t.All() {
 		_ = binary.Write(w, binary.LittleEndian, savedSession{s.ID, s.Nonce, s.Next, s.Client, s.Window})
 		for number := s.oldestCached(); number < s.Next; number++ {
@@ -73,6 +81,18 @@ func (m *Machine) Load(r io.Reader) error {
 		}
 		m.history = append(m.history, marker)
 	}
+	for range saved.Positions {
+		var p Position
+		if err := binary.Read(r, binary.LittleEndian, &p); err != nil {
+			return fmt.Errorf("positions in feeds: %w", err)
+		}
+		*m.position(p.Feed) = p
+	}
+	for range saved.Timers {
+		if err := m.loadTimer(r); err != nil {
+			return fmt.Errorf("timers: %w", err)
+		}
+	}
 	for range saved.Sessions {
 		if err := m.loadSession(r); err != nil {
 			return fmt.Errorf("session table: %w", err)
@@ -80,6 +100,18 @@ func (m *Machine) Load(r io.Reader) error {
 	}
 	if err := m.service.Restore(r); err != nil {
 		return fmt.Errorf("the service's Restore: %w", err)
+	}
+	return nil
+}
+
+func (m *Machine) loadTimer(r io.Reader) error {
+	var t timers.Timer
+	if err := binary.Read(r, binary.LittleEndian, &t); err != nil {
+		return err
+	}
+	h := m.table.Handler(t.Type)
+	if h == nil || h.Kind != dispatch.Timer || !h.Request.Valid(t.Bytes()) || !h.Request.Knows(t.Bytes(), layout.Newest) || !m.timers.Set(t) {
+		return fmt.Errorf("one of type %d is pending: %w", t.Type, errUnreadable)
 	}
 	return nil
 }

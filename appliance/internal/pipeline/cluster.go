@@ -75,7 +75,9 @@ func (p *Pipeline) Command(ctx context.Context, use func(*ha.Node) error) (err e
 func (p *Pipeline) Post(use func(*ha.Node) error) error { return use(p.replicate.node) }
 
 // PostActivate is Activate for a simulation.
-func (p *Pipeline) PostActivate(version uint32) error { return p.receive.activate(version) }
+func (p *Pipeline) PostActivate(version uint32) error {
+	return p.receive.inside(func() error { return p.receive.activate(version) })
+}
 
 // outputsKept is how many inputs a standby's logic may be ahead of the primary's last word, and
 // still be compared with it.

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -36,13 +37,18 @@ type tenure struct {
 	sequence       uint64 // Of the last input.
 	timeNs         int64
 	version        uint32
-	notes          uint64 // How many came before.
+	notes          uint64             // How many came before.
+	ticked         uint64             // The sequence of the last tick.
+	positions      []machine.Position // At its start, for each inlet.
 }
 
 func (s *logicStage) newTenure() *tenure {
 	m := s.machine
 	t := &tenure{epoch: m.Epoch().Epoch, lineage: m.Epoch().Lineage, sessions: m.Sessions().Clone(), version: m.Version(), notes: s.notes.Load()}
 	t.sequence, t.timeNs = m.Last()
+	for _, in := range s.inlets {
+		t.positions = append(t.positions, m.Position(in.name))
+	}
 	byClient := map[uint32]*int{}
 	for session := range t.sessions.All() {
 		if byClient[session.Client] == nil {
@@ -65,6 +71,9 @@ func (s *receiveStage) enter() bool {
 	} else if t != s.tenure {
 		s.tenure, s.gate.run = t, s.random()|1 // The sessions' counters start afresh.
 		s.shares.begin(t)
+		for i, in := range s.inlets {
+			in.restart(t, t.positions[i])
+		}
 	}
 	return s.entered
 }
@@ -85,17 +94,32 @@ func (s *receiveStage) turnAway(e *envelope) {
 	s.refuse(e, sign.kind, e.header.Number)
 }
 
-func (s *receiveStage) activate(version uint32) error {
+var errNoRoom = errors.New("the node is paused, overloaded or out of disk: try again when it takes inputs")
+
+// order has the receive stage admit an operator's input. Any goroutine may call it.
+func (s *receiveStage) order(ctx context.Context, admit func() error) (err error) {
+	if ended := s.errands.run(ctx, func() { err = s.inside(admit) }); ended != nil {
+		return ended
+	}
+	return err
+}
+
+func (s *receiveStage) inside(admit func() error) error {
 	defer s.leave()
-	switch newest := s.machine.NewestVersion(); {
-	case !s.enter():
+	if !s.enter() {
 		return errors.New("this node takes no inputs now: `status` says why")
+	}
+	return admit()
+}
+
+func (s *receiveStage) activate(version uint32) error {
+	switch newest := s.machine.NewestVersion(); {
 	case version > newest:
 		return fmt.Errorf("this binary has the service up to version %d: upgrade it first", newest)
 	case version < s.version:
 		return fmt.Errorf("the service is at version %d, and never goes back: put the old behaviour in a later version", s.version)
 	case version > s.version && !s.admit(machine.TypeVersion, layout.Bytes(&machine.Version{Version: version}), 0, 0, 0):
-		return errors.New("the node is paused, overloaded or out of disk: try again when it takes inputs")
+		return errNoRoom
 	}
 	s.version = version
 	return nil

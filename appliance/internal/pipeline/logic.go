@@ -3,9 +3,11 @@ package pipeline
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/internal/cpu"
+	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/netpath"
 	"github.com/spindle/spindle/netpath/wire"
 	"github.com/spindle/spindle/ring"
@@ -32,14 +34,21 @@ type logicStage struct {
 	route  wire.Header  // Names the request whose reply a client is waiting for next.
 	member *memberLogic // Nil on a lone node.
 
-	applied, events, notes, lineage, version, timeNs cpu.Counter
+	alarm      alarm
+	inlets     []*Inlet
+	result     []byte // An envelope, and the reply to a query.
+	queryPanic atomic.Pointer[error]
+
+	applied, events, notes, queries, timers, lineage, version, timeNs cpu.Counter
 }
 
-func newLogicStage(p Parts, poller *ring.Poller[ring.Record], output *ring.Records, send *sendStage) *logicStage {
+func newLogicStage(p Parts, poller *ring.Poller[ring.Record], output *ring.Records, send *sendStage, inlets []*Inlet) *logicStage {
 	s := &logicStage{
 		machine: p.State.machine, poller: poller, feedPort: p.Path.Addr(netpath.Feed).Port(), fail: p.Fail,
 		output: batchWriter{writer: output.Writer(p.Waiters[Logic])}, errands: newErrands(p.Waiters[Logic]),
+		inlets: inlets, result: layout.Aligned(envelopeSize + machine.ResultRoom),
 	}
+	s.alarm.receive, s.alarm.applied = p.Waiters[Receive], &s.applied
 	if p.Waiters[Logic] == p.Waiters[Send] {
 		s.fusedSend = send
 	}
@@ -63,6 +72,11 @@ func (s *logicStage) count() {
 	s.timeNs.Set(uint64(timeNs))
 	s.lineage.Set(s.machine.Epoch().Lineage)
 	s.version.Set(uint64(s.machine.Version()))
+	for _, in := range s.inlets {
+		in.show(s.machine)
+	}
+	s.timers.Set(uint64(s.machine.Timers().Len()))
+	s.alarm.set(s.machine)
 	s.applied.Set(last)
 	s.events.Set(s.machine.NextEvent() - 1)
 }
@@ -74,7 +88,7 @@ func (s *logicStage) take(_ uint64, r *ring.Record, endOfBatch bool) {
 		s.apply(r)
 	case r.Tag == noteTag:
 		s.notes.Add(1) // Before any reply, so that a client that keeps to its window is never refused.
-		s.answer(envelopeIn(r))
+		s.answer(envelopeIn(r), r.Payload()[envelopeSize:])
 	case r.Tag == leadTag:
 		s.member.offer(s.newTenure())
 	case r.Tag == installTag:
@@ -117,7 +131,7 @@ func (s *logicStage) apply(r *ring.Record) {
 // Event takes an event from the service.
 func (s *logicStage) Event(eventType uint16, payload []byte) { s.put(uint32(eventType), payload) }
 
-func (s *logicStage) answer(note *envelope) {
+func (s *logicStage) answer(note *envelope, more []byte) {
 	e, sessions := *note, s.machine.Sessions()
 	switch note.header.Kind {
 	case wire.Open:
@@ -128,6 +142,8 @@ func (s *logicStage) answer(note *envelope) {
 		s.put(tagAnswer, e.bytes())
 	case wire.Expired:
 		s.put(tagAnswer, e.bytes())
+	case wire.Query:
+		s.ask(note, more)
 	case wire.Requests:
 		e.header.Kind, s.route = wire.Replies, e.header
 		s.route.Number += uint64(e.repeats)

@@ -10,6 +10,8 @@
 // it in order, after all that came before is durable, and send needs no table of addresses. The
 // shortcut carries what must not wait for the disk: refusals and requests to the feed.
 //
+// The receive stage also admits the ticks that fire timers, and the events of followed feeds.
+//
 // No stage blocks, allocates, locks or logs, except that opening a session allocates.
 package pipeline
 
@@ -92,22 +94,26 @@ func New(parts Parts) (*Pipeline, error) {
 	if parts.InputBytes = cmp.Or(parts.InputBytes, inputBytes); parts.Random == nil {
 		parts.Random = rand.Uint64
 	}
-	input, err1 := ring.NewRecords(parts.InputBytes, journal.RecordHeaderSize+wire.MaxRequestSize)
-	output, err2 := ring.NewRecords(parts.InputBytes/8, max(wire.MaxEventSize, wire.ReplyHeaderSize+wire.MaxReplySize))
+	input, err1 := ring.NewRecords(parts.InputBytes, max(envelopeSize, journal.RecordHeaderSize+machine.FollowedSize)+max(wire.MaxRequestSize, wire.MaxEventSize))
+	output, err2 := ring.NewRecords(parts.InputBytes/8, max(wire.MaxEventSize, envelopeSize+machine.ResultRoom))
 	shortcut, err3 := ring.New[envelope](shortcutSlots)
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return nil, err
 	}
 	p := &Pipeline{input: input, output: output, log: parts.State.Log}
 	p.receive = newReceiveStage(parts, input.Writer(nil), shortcut)
+	inlets, err := newInlets(parts, p.receive.door)
+	if err != nil {
+		return nil, err
+	}
 	p.journal = newJournalStage(parts, input)
 	p.send = newSendStage(parts, output, shortcut)
 	gate := p.journal.poller
 	if parts.Cluster != nil {
 		gate = input.Poller(parts.Waiters[Replicate])
 	}
-	p.logic = newLogicStage(parts, gate.Poller(parts.Waiters[Logic]), output, p.send)
-	p.receive.shares.passed = &p.logic.notes
+	p.logic = newLogicStage(parts, gate.Poller(parts.Waiters[Logic]), output, p.send, inlets)
+	p.receive.shares.passed, p.receive.ticker.alarm, p.receive.inlets = &p.logic.notes, &p.logic.alarm, inlets
 	p.SetKeys(parts.Keys)
 	input.Start()
 	output.Start()
@@ -183,11 +189,8 @@ func (p *Pipeline) Versions() (active, newest uint32) {
 
 // Activate admits the input that switches the service to a later version. In a cluster,
 // ha.Node.Require must have allowed it.
-func (p *Pipeline) Activate(ctx context.Context, version uint32) (err error) {
-	if ended := p.receive.errands.run(ctx, func() { err = p.receive.activate(version) }); ended != nil {
-		return ended
-	}
-	return err
+func (p *Pipeline) Activate(ctx context.Context, version uint32) error {
+	return p.receive.order(ctx, func() error { return p.receive.activate(version) })
 }
 
 // Abandon frees a logic stage that waits for the send stage, so that its thread can be stopped.
@@ -208,6 +211,8 @@ type Counts struct {
 	Committed  uint64 `json:"committed"` // The sequence of the last input that is durable here, and known to be committed.
 	Applied    uint64 `json:"applied"`
 	Events     uint64 `json:"events"`
+	Queries    uint64 `json:"queries"`
+	Timers     uint64 `json:"timers"`     // Pending now.
 	Repeats    uint64 `json:"repeats"`    // Requests that came again, and were answered from the cache.
 	Refused    uint64 `json:"refused"`    // Datagrams that were out of order, overloaded or of no session.
 	Malformed  uint64 `json:"malformed"`  // Datagrams that were dropped unanswered.
@@ -221,6 +226,7 @@ type Counts struct {
 func (p *Pipeline) Counts() Counts {
 	return Counts{
 		Committed: p.log.Committed(), Applied: p.logic.applied.Load(), Events: p.logic.events.Load(),
+		Queries: p.logic.queries.Load(), Timers: p.logic.timers.Load(),
 		Repeats: p.receive.repeats.Load(), Refused: p.receive.refused.Load(),
 		Denied: p.receive.denied.Load(), Challenged: p.receive.challenged.Load(),
 		Malformed: p.receive.malformed.Load(), Unsent: p.send.unsent.Load(), FeedCounts: p.send.feed.counts(),
@@ -229,13 +235,14 @@ func (p *Pipeline) Counts() Counts {
 
 // envelope is what the stages tell each other about one datagram.
 type envelope struct {
-	peer      netpath.Peer
-	header    wire.Header
-	signature wire.Signature // If the header is Signed.
-	repeats   uint32         // In a note: how many of its requests had come before.
-	on        netpath.Channel
-	size      uint8
-	body      [max(wire.GreetingSize, mold.HeaderSize)]byte // A greeting, or a request to the feed.
+	peer                   netpath.Peer
+	header                 wire.Header
+	signature              wire.Signature // If the header is Signed.
+	repeats                uint32         // In a note: how many of its requests had come before.
+	queryType, queryLayout uint16         // In the note of a query, whose payload follows it.
+	on                     netpath.Channel
+	size                   uint8
+	body                   [max(wire.GreetingSize, mold.HeaderSize)]byte // A greeting, or a request to the feed.
 }
 
 const envelopeSize = int(unsafe.Sizeof(envelope{}))
@@ -267,7 +274,7 @@ func inputIn(r *ring.Record) *journal.Record { return (*journal.Record)(unsafe.P
 
 // The tags of the output ring. An event's tag is its type, which is below these.
 const (
-	tagAnswer = 1<<16 + iota // An envelope that is a whole datagram.
+	tagAnswer = 1<<16 + iota // An envelope that is a whole datagram, with whatever follows it.
 	tagRoute                 // An envelope that addresses the replies after it.
 	tagReply
 	tagRestart // The feed goes on from a snapshot.

@@ -33,6 +33,9 @@ type receiveStage struct {
 	paused    atomic.Bool
 	gate      gate
 	shares    shares
+	ticker    ticker
+	inlets    []*Inlet
+	sleeper   sleeper // Nil if the thread polls by itself.
 
 	input     batchWriter
 	shortcut  *ring.Ring[envelope]
@@ -53,13 +56,14 @@ func newReceiveStage(p Parts, input *ring.Writer, shortcut *ring.Ring[envelope])
 		clustered: p.Cluster != nil, input: batchWriter{writer: input}, shortcut: shortcut, shortcuts: shortcut.Producer(nil),
 	}
 	s.shares, s.deliver = newShares(p.InputBytes), s.take
+	s.sleeper, _ = p.Waiters[Receive].(sleeper)
 	return s
 }
 
 func (s *receiveStage) Poll(nowNs int64) int {
-	s.errands.poll()
 	s.nowNs, s.stamped = nowNs, false
-	n := s.path.Receive(receiveBurst, s.deliver)
+	s.errands.poll()
+	n := s.tick() + s.follow() + s.path.Receive(receiveBurst, s.deliver)
 	s.leave()
 	return n
 }
@@ -86,6 +90,8 @@ func (s *receiveStage) take(on netpath.Channel, from *netpath.Peer, datagram []b
 		s.takeOpen(e, body)
 	case wire.Close:
 		s.takeClose(e)
+	case wire.Query:
+		s.takeQuery(e, body)
 	default:
 		s.malformed.Add(1)
 	}
@@ -309,14 +315,25 @@ func (s *receiveStage) stamp() int64 {
 
 // note tells the logic stage whom to answer, if the sender can afford the datagram.
 func (s *receiveStage) note(e *envelope, payer *machine.Intake, bytes, requests int) bool {
+	return s.noteWith(e, nil, payer, bytes, requests)
+}
+
+// noteOwn pays for timers and followed events, which have a share of the ring as a client has.
+func (s *receiveStage) noteOwn(bytes int) bool {
+	s.shares.refund()
+	return s.note(&envelope{}, &s.shares.own, envelopeSize+bytes, 0)
+}
+
+func (s *receiveStage) noteWith(e *envelope, more []byte, payer *machine.Intake, bytes, requests int) bool {
 	if !s.shares.affords(payer, bytes) {
 		return false
 	}
-	claimed := s.input.tryClaim(envelopeSize)
+	claimed := s.input.tryClaim(envelopeSize + len(more))
 	if claimed == nil {
 		return false
 	}
 	claimed.Tag, *envelopeIn(claimed) = noteTag, *e
+	copy(claimed.Payload()[envelopeSize:], more)
 	s.shares.charge(payer, bytes, requests)
 	return true
 }

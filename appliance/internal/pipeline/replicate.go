@@ -224,6 +224,7 @@ func (s *replicateStage) obey() {
 	}
 	if p.receive.door.tenure.Load() != open {
 		p.receive.door.tenure.Store(open)
+		p.logic.alarm.receive.Wake() // Timers and followed feeds come with no datagram.
 		s.shownNs = 0
 	}
 }

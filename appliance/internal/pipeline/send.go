@@ -46,7 +46,7 @@ func newSendStage(p Parts, output *ring.Records, shortcut *ring.Ring[envelope]) 
 	s := &sendStage{path: p.Path, output: output.Poller(w), shortcut: shortcut.Poller(w)}
 	s.atRisk.Store(true)
 	s.restarts, s.handleOutput = make(chan *publish.History, 1), s.takeOutput
-	s.handleShortcut = func(_ uint64, e *envelope, _ bool) { s.answer(e) }
+	s.handleShortcut = func(_ uint64, e *envelope, _ bool) { s.answer(e, nil) }
 	s.feed = newFeed(p, func(to *netpath.Peer, packet []byte) { s.queue(netpath.Feed, to, packet) })
 	return s
 }
@@ -75,7 +75,7 @@ func (s *sendStage) takeOutput(_ uint64, r *ring.Record, _ bool) {
 		s.setRoute(envelopeIn(r))
 	case tagAnswer:
 		s.finishReplies() // The answer to a Close must not overtake them.
-		s.answer(envelopeIn(r))
+		s.answer(envelopeIn(r), r.Payload()[envelopeSize:])
 	default:
 		s.feed.add(uint16(r.Tag), r.Payload())
 	}
@@ -111,9 +111,9 @@ func (s *sendStage) finishReplies() {
 	}
 }
 
-func (s *sendStage) answer(e *envelope) {
+func (s *sendStage) answer(e *envelope, more []byte) {
 	if e.on == netpath.Requests {
-		s.sign(e, append(e.header.Append(s.buffers[1][:0]), e.body[:e.size]...))
+		s.sign(e, append(append(e.header.Append(s.buffers[1][:0]), e.body[:e.size]...), more...))
 	} else {
 		s.feed.answer(&e.peer, e.body[:e.size], s.nowNs)
 	}

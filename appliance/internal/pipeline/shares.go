@@ -24,6 +24,7 @@ type shares struct {
 	from, to  uint64
 	all, free int
 	strangers machine.Intake // For datagrams of no session.
+	own       machine.Intake // For timers and followed events.
 }
 
 type charge struct {
@@ -39,7 +40,11 @@ func newShares(ringBytes int) shares {
 // begin forgets the charges of an earlier tenure.
 func (s *shares) begin(t *tenure) {
 	s.from, s.to, s.free, s.strangers = t.notes, t.notes, s.all, machine.Intake{ClientBytes: new(int)}
+	s.own = machine.Intake{ClientBytes: new(int)}
 }
+
+// ownBurst is about the most bytes that the node admits for itself at once.
+func (s *shares) ownBurst() int { return min(s.all/16, 16<<10) }
 
 func (s *shares) refund() {
 	for passed := s.passed.Load(); s.from < passed; s.from++ {
