@@ -32,6 +32,7 @@ func randomSetup(seed uint64) (s setup) {
 	if r.IntN(3) == 0 { // So hasty that nodes often race. Safety must not depend on the times.
 		s.AckTimeout, s.FailoverTimeout = time.Duration(50+r.IntN(50))*time.Millisecond, time.Duration(50+r.IntN(50))*time.Millisecond
 	}
+	s.timers = r.IntN(3) == 0
 	return s
 }
 

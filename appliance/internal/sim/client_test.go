@@ -223,6 +223,7 @@ func (w *world) settle() {
 	w.await("all to agree", func() bool {
 		p := w.primary()
 		return w.whole() && w.subscriber.lineage == l && w.subscriber.next > uint64(len(l.ids)) && p.view.Applied == p.view.Held &&
+			(p.process.Counts().Timers == 0 || w.timersWait()) &&
 			!slices.ContainsFunc(w.clients, func(c *client) bool { return len(c.inFlight) > 0 }) &&
 			!slices.ContainsFunc(w.nodes, func(n *node) bool {
 				return n.role != ha.Witness && (n.view.Applied != p.view.Applied || n.view.Output != p.view.Output)
@@ -230,5 +231,8 @@ func (w *world) settle() {
 	})
 	if lost := l.lacks(l); lost > 0 || w.primary().process.Counts().Events != uint64(len(l.ids)) {
 		w.failf("%d acknowledged requests are lost, and the primary has made %d of %d events", lost, w.primary().process.Counts().Events, len(l.ids))
+	}
+	if pending := w.primary().process.Counts().Timers; pending != w.timersPending() {
+		w.failf("timers are lost or doubled: %d are pending, and %d should be", pending, w.timersPending())
 	}
 }

@@ -5,6 +5,7 @@ package sim
 import (
 	"bytes"
 	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -167,7 +168,14 @@ func TestASubscriberResumesWithTheSameBytesOrIsTooOld(t *testing.T) {
 }
 
 func TestKillingThePrimaryAtEachStepChangesNoOutput(t *testing.T) {
-	s := setup{roles: usual, timeless: true}
+	killAtEachStep(t, setup{roles: usual, timeless: true})
+}
+
+func TestKillingThePrimaryAtEachStepLosesAndDoublesNoTimer(t *testing.T) {
+	killAtEachStep(t, setup{roles: usual, timeless: true, timers: true})
+}
+
+func killAtEachStep(t *testing.T, s setup) {
 	play(t, s, func(w *world, c *client) {
 		rounds, unanswered, applied := 0, map[bool]bool{}, map[bool]bool{}
 		for steps := 0; !unanswered[false]; steps += stride() {
@@ -192,7 +200,10 @@ func TestKillingThePrimaryAtEachStepChangesNoOutput(t *testing.T) {
 
 		calm, steady := opening(w.TB, w.seed, s)
 		steady.exchange(c.acked - steady.acked - 1)
-		calm.settle()
+		if calm.settle(); s.timers { // Where a tick comes among the requests is itself an input.
+			w.require(len(w.current.timers()) > rounds && slices.Equal(calm.current.timers(), w.current.timers()), "the timers are those of a run without faults")
+			return
+		}
 		w.require(maps.Equal(calm.current.links, w.current.links), "the events are those of a run without faults")
 		w.require(uint32(calm.primary().view.Output) == uint32(w.primary().view.Output), "so is the checksum of all output")
 	})

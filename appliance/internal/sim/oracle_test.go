@@ -58,7 +58,9 @@ func (w *world) applied(p *process, got link, ids []uint64) {
 func (p *process) look() {
 	v, before := &p.view, p.view.View
 	p.View(v)
-	if p.protocol.Look(&v.View); v.Halted != nil && !p.mayHalt {
+	if p.protocol.Look(&v.View); isDiskError(v.Halted) {
+		p.fault = v.Halted // The operator does as it says, and restarts it.
+	} else if v.Halted != nil && !p.mayHalt {
 		p.failf("%s halts: %v", p.name, v.Halted)
 	}
 	if v.Held < before.Held && v.Identity.Run == before.Identity.Run {
@@ -111,6 +113,27 @@ func (l *lineage) lacks(old *lineage) (lost int) {
 		}
 	}
 	return lost
+}
+
+// timers returns those that have fired, in order.
+func (l *lineage) timers() []uint64 {
+	return slices.DeleteFunc(slices.Clone(l.ids), func(id uint64) bool { return id&echoBit == 0 })
+}
+
+// timersPending counts those that were set and have not fired.
+func (w *world) timersPending() (count uint64) {
+	for _, id := range w.current.ids {
+		if w.echoes(id) {
+			count++
+		}
+	}
+	return count - uint64(len(w.current.timers()))
+}
+
+// timersWait reports whether the primary's clock is so far behind the journal that no timer can come due.
+func (w *world) timersWait() bool {
+	p := w.primary().process
+	return !w.timeless && p.wallClock() < p.Time().UnixNano()
 }
 
 func isDiskError(err error) bool {

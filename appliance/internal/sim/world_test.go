@@ -17,7 +17,8 @@ type setup struct {
 	roles []ha.Role
 	ha.Settings
 	signed  bool
-	ballast int // Bytes that the service adds to each snapshot.
+	timers  bool // Some requests set one.
+	ballast int  // Bytes that the service adds to each snapshot.
 
 	priorities []uint8 // Of the first nodes.
 	feedEvents int     // How many the nodes keep, unless they keep all.
