@@ -33,7 +33,7 @@ const (
 // What travels as JSON on the admin port.
 type (
 	adminQuestion interface {
-		nothing | accessList | order | configOrder | slotOrder | benchOrder
+		nothing | accessList | followOrder | order | configOrder | slotOrder | benchOrder
 		arguments() string
 	}
 	adminResult interface {
@@ -86,6 +86,7 @@ func (n *Node) adminRoutes() http.Handler {
 		n.Resume()
 		return n.Status(), nil
 	}))
+	routes.Handle("POST /follow", logged(n, "follow", n.follow))
 	routes.Handle("POST /keys", logged(n, "keys push", n.takeAccessList))
 	routes.Handle("POST /cluster/init", logged(n, "cluster init", obeying(n, n.found)))
 	routes.Handle("POST /cluster/add", logged(n, "cluster add", obeying(n, n.add)))

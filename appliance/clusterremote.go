@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/spindle/spindle/ha"
+	"github.com/spindle/spindle/internal/rest"
 )
 
 const (
@@ -59,19 +60,9 @@ func (r Remote) Primary(ctx context.Context) (Remote, Status, error) {
 			}
 			err = errors.Join(fmt.Errorf("the primary, %s, is not found at %v: give its admin address as it is reached from here", m.Name, m.Admin), err)
 		}
-		if time.Since(began) > electionPatience || !rest(ctx, statusEvery) {
+		if time.Since(began) > electionPatience || !rest.For(ctx, statusEvery) {
 			return r, s, err
 		}
-	}
-}
-
-// rest reports whether ctx has lasted.
-func rest(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 
@@ -158,7 +149,7 @@ func checkJoiner(node, primary Status) error {
 
 // settle waits until the votes are as they should be, and some members have caught up.
 func (r Remote) settle(ctx context.Context, ids []ha.ID, progress Progress) (Status, error) {
-	for shown, hopeful := "the primary", time.Now(); ; rest(ctx, statusEvery) {
+	for shown, hopeful := "the primary", time.Now(); ; rest.For(ctx, statusEvery) {
 		_, s, err := r.Primary(ctx)
 		if ctx.Err() != nil {
 			return s, fmt.Errorf("gave up waiting for %s (%w): the cluster goes on with it, and `status` shows how far it is", shown, context.Cause(ctx))
@@ -282,15 +273,22 @@ func (r Remote) Remove(ctx context.Context, name string, confirmed bool, progres
 
 // Activate switches a cluster, or a lone node, to a later version of the service's behaviour.
 func (r Remote) Activate(ctx context.Context, version uint32, confirmed bool) (Status, error) {
-	s, err := r.Status(ctx)
-	o := order{Version: version, Confirmed: confirmed}
-	if err == nil && s.Cluster != nil {
-		if r, s, err = r.Primary(ctx); err == nil {
-			o.For = s.Cluster.ID
-		}
-	}
+	r, s, err := r.writable(ctx)
 	if err != nil {
 		return s, err
 	}
+	o := order{Version: version, Confirmed: confirmed}
+	if s.Cluster != nil {
+		o.For = s.Cluster.ID
+	}
 	return command[Status](ctx, r, "activate", o)
+}
+
+// writable is Primary for a node that may be alone.
+func (r Remote) writable(ctx context.Context) (Remote, Status, error) {
+	s, err := r.Status(ctx)
+	if err != nil || s.Cluster == nil {
+		return r, s, err
+	}
+	return r.Primary(ctx)
 }

@@ -52,6 +52,8 @@ type Config struct {
 	FeedMulticast    Group          `toml:"feed_multicast"`
 	FeedMulticastTTL uint8          `toml:"feed_multicast_ttl"`
 
+	Follow []FollowedFeed `toml:"follow"`
+
 	CPUs        affinity.CPUSet `toml:"cpus"`
 	MaxSpinners uint16          `toml:"max_spinners"`
 	Threads     []Thread        `toml:"threads"`

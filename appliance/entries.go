@@ -10,6 +10,7 @@ import (
 	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/appliance/internal/replay"
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/snapshot"
@@ -63,7 +64,10 @@ type Entries struct {
 type decoder struct {
 	types map[uint16]messageType
 	whole []byte
-	entry Entry
+	// followed finds the type of an event within an input.
+	followed func(input []byte) *dispatch.Handler
+	foreign  map[*dispatch.Handler]messageType
+	entry    Entry
 }
 
 type messageType struct {
@@ -116,6 +120,12 @@ func (d *decoder) learn(s service.Service, layouts func(*machine.Machine) map[ui
 		}
 		d.types[id] = messageType{name, l, l.Fields()}
 	}
+	d.followed, d.foreign = m.FollowedHandler, map[*dispatch.Handler]messageType{}
+	for _, source := range m.Table().Sources() {
+		for _, h := range source.Handlers {
+			d.foreign[h] = messageType{h.Request.Type.Name() + ".", h.Request, h.Request.Fields()}
+		}
+	}
 	return nil
 }
 
@@ -128,7 +138,14 @@ func (e *Entries) Names() (names []string) {
 			}
 		}
 	}
-	return names
+	var foreign []string
+	for _, t := range e.foreign {
+		for i := 0; i < len(t.fields) && !e.events; i++ {
+			foreign = append(foreign, t.name+t.fields[i].Name)
+		}
+	}
+	slices.Sort(foreign)
+	return append(names, slices.Compact(foreign)...)
 }
 
 // Each passes visit every entry, which is valid only during the call.
@@ -203,11 +220,20 @@ func (d *decoder) fill(id uint16, payload []byte) bool {
 		return false
 	}
 	d.entry.Type, d.entry.Values = t.name, d.entry.Values[:0]
-	for i := range t.fields {
-		text, isText := t.fields[i].Format(t.layout.Whole(payload, d.whole))
-		d.entry.Values = append(d.entry.Values, Value{t.fields[i].Name, text, isText})
+	if d.addValues(t, "", payload); id == machine.TypeFollowed && len(payload) >= machine.FollowedSize {
+		if event, known := d.foreign[d.followed(payload)]; known {
+			d.addValues(event, event.name, payload[machine.FollowedSize:])
+		}
 	}
 	return true
+}
+
+func (d *decoder) addValues(t messageType, prefix string, payload []byte) {
+	payload = t.layout.Whole(payload, d.whole)
+	for i := range t.fields {
+		text, isText := t.fields[i].Format(payload)
+		d.entry.Values = append(d.entry.Values, Value{prefix + t.fields[i].Name, text, isText})
+	}
 }
 
 // EventDecoder reads the events of a service's feed.

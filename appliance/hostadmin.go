@@ -12,6 +12,7 @@ import (
 
 	"github.com/spindle/spindle/image"
 	"github.com/spindle/spindle/internal/diary"
+	"github.com/spindle/spindle/internal/rest"
 	"github.com/spindle/spindle/internal/slots"
 )
 
@@ -78,7 +79,7 @@ func (h *host) orNode(otherwise http.Handler) http.HandlerFunc {
 // lock waits a moment, since the judge of trials holds it too.
 func (h *host) lock(ctx context.Context) error {
 	for began := time.Now(); !h.changing.TryLock(); {
-		if time.Since(began) > adminTimeout || !rest(ctx, statusEvery) {
+		if time.Since(began) > adminTimeout || !rest.For(ctx, statusEvery) {
 			return errors.New("another command is changing this machine: wait for it to end")
 		}
 	}

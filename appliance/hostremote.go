@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/spindle/spindle/image"
+	"github.com/spindle/spindle/internal/rest"
 )
 
 const (
@@ -91,7 +92,7 @@ func awaitHost(ctx context.Context, at []Remote, limit time.Duration, progress P
 		if waiting != shown && progress != nil && ctx.Err() == nil {
 			progress(waiting)
 		}
-		if shown = waiting; !rest(ctx, hostEvery) {
+		if shown = waiting; !rest.For(ctx, hostEvery) {
 			return s, errors.Join(fmt.Errorf("gave up waiting for %s (%w): look at its console", waiting, context.Cause(ctx)), err)
 		}
 	}
@@ -170,7 +171,7 @@ func (r Remote) Configure(ctx context.Context, change ConfigChange, after Remote
 			confirming, cancel := context.WithTimeout(ctx, adminBodyTimeout)
 			defer cancel()
 			if _, err := post[HostStatus](confirming, after, "/host/confirm", configOrder{ID: id}); err != nil {
-				rest(ctx, time.Second) // Each try is in the node's log.
+				rest.For(ctx, time.Second) // Each try is in the node's log.
 			}
 		}
 		undoneByReboot := before.ConfigOnTrial == "" && s.LastChange.Undone != ""

@@ -37,6 +37,7 @@ type Node struct {
 	keeper     *keeper.Keeper
 	member     *member // Nil on a lone node.
 	changes    *changes
+	readers    []*feedReader
 	logbook    *logbook
 	desk       *Node // A host's, whose admin port, keys and log this one shares. Else nil.
 
@@ -61,7 +62,7 @@ func startAt(ctx context.Context, c Config, newService func() service.Service, d
 	steps := []func() error{
 		n.config.checkExposure, n.openKeys, n.openPath, n.openAdmin, n.openMember, n.planThreads,
 		func() error { return machine.Contain(func() error { return n.recover(ctx) }) },
-		n.attachKeys, n.makeKeeper, n.startStages, n.followKeys, n.startKeeper, n.followChanges,
+		n.attachKeys, n.makeKeeper, n.startStages, n.followKeys, n.startKeeper, n.followChanges, n.startFollowing,
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {

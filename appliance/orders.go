@@ -10,6 +10,7 @@ import (
 
 	"github.com/spindle/spindle/appliance/internal/pipeline"
 	"github.com/spindle/spindle/ha"
+	"github.com/spindle/spindle/internal/rest"
 )
 
 // orderTimeout is how long a node waits for the effect of an order.
@@ -248,7 +249,7 @@ func (n *Node) switchVersion(ctx context.Context, version uint32) (Status, error
 	if err := n.pipeline.Activate(ctx, version); err != nil {
 		return Status{}, err
 	}
-	for rest(ctx, time.Millisecond) {
+	for rest.For(ctx, time.Millisecond) {
 		if active, _ := n.pipeline.Versions(); active >= version {
 			return n.Status(), nil
 		}

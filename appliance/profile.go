@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/spindle/spindle/internal/keys"
+	"github.com/spindle/spindle/internal/rest"
 )
 
 // The paths are those of net/http/pprof, which is not imported because it would also put them on
@@ -54,7 +55,7 @@ func writeProfile(w io.Writer, r *http.Request) error {
 			return fmt.Errorf("%w: wait for that to end", err)
 		}
 		defer stop()
-		rest(r.Context(), time.Duration(seconds)*time.Second)
+		rest.For(r.Context(), time.Duration(seconds)*time.Second)
 		return nil
 	}
 	switch kind := r.PathValue("kind"); kind {

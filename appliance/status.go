@@ -1,6 +1,7 @@
 package appliance
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -27,6 +28,8 @@ type Status struct {
 	keeper.Status
 	// Cluster is nil for a lone node.
 	Cluster *ClusterStatus `json:"cluster"`
+	// Follows has each feed that the service follows.
+	Follows []FollowStatus `json:"follows"`
 	// Keys is nil for a node without.
 	Keys *KeySummary `json:"keys"`
 	// Machine and Host are nil outside a booted image.
@@ -90,6 +93,10 @@ func (n *Node) Status() Status {
 		for _, warning := range s.Keys.Warnings {
 			s.Alarms = append(s.Alarms, "keys: "+warning)
 		}
+	}
+	n.describeFollowing(&s)
+	if panicked := n.pipeline.QueryPanic(); panicked != nil {
+		s.Alarms = append(s.Alarms, fmt.Sprintf("a query was rejected, because %.2000v", panicked))
 	}
 	s.Alarms = append(s.Alarms, clockAlarms(time.Now(), n.pipeline.Time())...)
 	if server := n.config.server; server != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spindle/spindle/appliance/internal/pipeline"
+	"github.com/spindle/spindle/internal/rest"
 )
 
 // How long a stage may take over one turn.
@@ -84,7 +85,7 @@ func (h *host) reset(ctx context.Context, hung error) {
 	if h.watchdog != nil {
 		_ = h.watchdog.SetTimeout(resetDelay) // Else it runs out later.
 	}
-	if h.watchdog == nil || rest(ctx, h.stop) {
+	if h.watchdog == nil || rest.For(ctx, h.stop) {
 		h.end(errReboot)
 	}
 }

@@ -41,6 +41,7 @@ func describeStatus(w io.Writer, s appliance.Status) {
 	}
 	fmt.Fprintf(w, "committed\t%s inputs, which made %s events\n", number(s.Committed), number(s.Events))
 	fmt.Fprintf(w, "intake\t%s\n", s.Intake)
+	describeFollows(w, s.Follows)
 	fmt.Fprintf(w, "journal\t%s MiB from sequence %d%s%s%s\n", number(int(s.JournalBytes>>20)), s.FirstSequence,
 		reached("; snapshot at", s.Snapshot), reached("; archived to", s.Archived), reached("; backed up to", s.BackedUp))
 	fmt.Fprintf(w, "addresses\trequests %v, feed %v, admin %v\n", s.Listen, s.Feed, s.Admin)

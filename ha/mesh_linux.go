@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/spindle/spindle/internal/keys"
+	"github.com/spindle/spindle/internal/rest"
 )
 
 const (
@@ -69,7 +70,7 @@ func (m *Mesh) Accept() {
 		for m.ctx.Err() == nil {
 			conn, err := m.listener.AcceptTCP()
 			if err != nil {
-				rest(m.ctx, mostRest)
+				rest.For(m.ctx, mostRest)
 				continue
 			}
 			select {
@@ -83,13 +84,6 @@ func (m *Mesh) Accept() {
 			}
 		}
 	})
-}
-
-func rest(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }
 
 // Addr returns the address that it listens on.
@@ -144,7 +138,7 @@ func (m *Mesh) dial(ctx context.Context, addr netip.AddrPort) {
 			}
 		}
 		m.note(addr, err)
-		rest(ctx, pause)
+		rest.For(ctx, pause)
 	}
 }
 

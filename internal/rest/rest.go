@@ -7,11 +7,14 @@ import (
 )
 
 // For waits for d, and reports whether ctx has lasted.
-func For(ctx context.Context, d time.Duration) bool {
+func For(ctx context.Context, d time.Duration) bool { return Until(ctx, time.After(d)) }
+
+// Until is For with a timer or a ticker of the caller's.
+func Until(ctx context.Context, due <-chan time.Time) bool {
 	select {
 	case <-ctx.Done():
 		return false
-	case <-time.After(d):
+	case <-due:
 		return true
 	}
 }

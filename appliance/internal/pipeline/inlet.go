@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/internal/cpu"
 	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
+	"github.com/spindle/spindle/internal/rest"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/netpath/wire"
 	"github.com/spindle/spindle/ring"
@@ -81,12 +83,15 @@ func (in *Inlet) Cue() *Cue {
 	return nil
 }
 
+// ErrForeignEvent ends the error for an event that does not fit its type.
+var ErrForeignEvent = errors.New("check that the feed is that service's")
+
 // Offer takes the next event after a Cue, or reports that there is no room yet. It is for one goroutine.
 func (in *Inlet) Offer(cue *Cue, lineage, number uint64, eventType uint16, event []byte) (taken bool, err error) {
 	h := in.source.Handlers[eventType]
 	switch {
 	case h != nil && !h.Request.Valid(event):
-		return false, fmt.Errorf("event %d is not a %v: check that the feed is that service's", number, h.Request.Type)
+		return false, fmt.Errorf("event %d is not a %v: %w", number, h.Request.Type, ErrForeignEvent)
 	case h != nil:
 		event = event[:min(len(event), h.Request.Size)] // Without the fields that the other service has gained.
 	case in.passed < maxPassed:
@@ -160,14 +165,26 @@ func (s *receiveStage) admitFollowed(in *Inlet, at, to uint64) (end uint64, coun
 	return at, count
 }
 
-// Reposition admits the input that makes a feed go on at an event, in whichever lineage it has now.
+// Reposition admits the input that makes a feed go on at an event, in whichever lineage it has now,
+// and waits until that is applied.
 func (p *Pipeline) Reposition(ctx context.Context, in *Inlet, next uint64) error {
 	s, position := p.receive, machine.Position{Feed: in.name, Next: next}
-	return s.order(ctx, func() error {
+	var admitted tenure
+	err := s.order(ctx, func() error {
 		if !s.admit(machine.TypePosition, layout.Bytes(&position), 0, 0, 0) {
 			return errNoRoom
 		}
 		in.restart(s.tenure, position)
+		admitted = *s.tenure
 		return nil
 	})
+	for err == nil && p.logic.applied.Load() < admitted.sequence {
+		if !rest.For(ctx, time.Millisecond) {
+			return context.Cause(ctx)
+		}
+	}
+	if t := s.door.tenure.Load(); err == nil && (t == nil || t.epoch != admitted.epoch) {
+		return errors.New("the node has ceased to take inputs meanwhile, so this may not have happened: see `status`")
+	}
+	return err
 }
