@@ -30,8 +30,10 @@ type clocks struct {
 
 // Waiting reports whether a node owes an answer.
 func (m *Machine) Waiting() bool {
-	return m.state != Ended && (m.state != Running || m.answered < m.unsent)
+	return m.state != Ended && (m.state != Running || m.requesting() || len(m.asked) > 0)
 }
+
+func (m *Machine) requesting() bool { return m.answered < m.unsent }
 
 // Tick transmits what is queued, resends what is overdue, and gives up when it is time.
 func (m *Machine) Tick(now time.Duration) {
@@ -41,6 +43,7 @@ func (m *Machine) Tick(now time.Duration) {
 	}
 	if m.tickedAt = now; m.state == Running {
 		m.transmitQueued(now)
+		m.transmitQueries(now)
 	}
 	if !m.Waiting() {
 		return
@@ -71,7 +74,7 @@ func (m *Machine) Deadline() time.Duration {
 	if !m.Waiting() {
 		return Never
 	}
-	at := min(m.resendAt, m.giveUpAt())
+	at := min(m.resendAt, m.giveUpAt(), m.queriesDueAt())
 	for _, n := range m.nodes {
 		at = min(at, m.dueAt(n))
 	}
@@ -89,7 +92,7 @@ func (m *Machine) expectSoon(now time.Duration) {
 	if now < m.lossyUntil && m.state == Running {
 		m.patience = lossyPatience
 	}
-	m.patience += 2 * m.roundTrip
+	m.patience += 2 * max(m.roundTrip, m.queryTrip)
 	m.resendAt = now + m.patience
 }
 
@@ -105,7 +108,10 @@ func (m *Machine) sawLoss(now time.Duration) {
 // never learn of a round trip that is longer than its patience.
 func (m *Machine) measure(now time.Duration) {
 	if m.timed != 0 && m.slot(m.timed).hasReply {
-		m.roundTrip += (min(now-m.timedAt, 4*m.roundTrip+leastPatience, mostPatience) - m.roundTrip) / 8
-		m.timed = 0
+		m.roundTrip, m.timed = smoothed(m.roundTrip, now-m.timedAt), 0
 	}
+}
+
+func smoothed(trip, sample time.Duration) time.Duration {
+	return trip + (min(sample, 4*trip+leastPatience, mostPatience)-trip)/8
 }

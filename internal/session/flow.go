@@ -34,7 +34,7 @@ func (m *Machine) transmitQueued(now time.Duration) {
 	if from >= to {
 		return
 	}
-	if !m.Waiting() {
+	if !m.requesting() {
 		m.progressed(now)
 	}
 	if m.timed == 0 && to > m.unsent {
@@ -75,8 +75,13 @@ func (m *Machine) burst(number uint64) int {
 
 // startOver has what is unanswered sent again, to a node that may have none of it.
 func (m *Machine) startOver() {
-	m.flow = flow{cursor: m.answered, room: max(m.room, m.burst(m.answered))}
-	m.timed = 0
+	if m.requesting() {
+		m.flow = flow{cursor: m.answered, room: max(m.room, m.burst(m.answered))}
+		m.timed = 0
+	}
+	for _, q := range m.asked {
+		q.dueAt, q.patience = 0, leastPatience+2*m.queryTrip
+	}
 }
 
 func (m *Machine) replied(now time.Duration, n *node, h *wire.Header, body []byte) {
@@ -134,9 +139,22 @@ func (m *Machine) holdBack(h *wire.Header) {
 
 // retry follows a silence of the node that the session is with.
 func (m *Machine) retry(now time.Duration) {
-	if m.state == Running {
+	if m.state != Running {
+		m.question(now, m.current)
+	} else if m.requesting() {
 		m.transmit(now, m.current, m.answered, min(m.recalledTo, m.answered+uint64(m.burst(m.answered))))
 		m.missing, m.recalledTo = 0, 0 // The next answer is news, even if it says the same.
+		m.probe(now, m.current)
 	}
-	m.question(now, m.current)
+}
+
+// probe sends the newest unanswered request, if there is one. The node answers Missing, or its reply
+// shows which others were lost.
+func (m *Machine) probe(now time.Duration, n *node) {
+	for end := m.unsent; end > m.answered; end-- {
+		if !m.slot(end - 1).hasReply {
+			m.transmit(now, n, end-1, end)
+			return
+		}
+	}
 }

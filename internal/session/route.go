@@ -127,9 +127,7 @@ func (m *Machine) settle(now time.Duration, n *node) bool {
 		return false
 	}
 	m.current, m.settled = n, true
-	if m.answered < m.unsent {
-		m.startOver()
-	}
+	m.startOver()
 	m.expectSoon(now)
 	return true
 }

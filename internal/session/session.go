@@ -2,6 +2,7 @@
 // goroutines. docs/protocol.md has the rules.
 //
 //	Queue ─ window ─ Tick ─ Network.Send        Receive, Unreachable ─ window ─ Deliver
+//	Ask ─ queries ─┘                                          └─ Query.Answered
 //
 // Its caller calls Tick after anything else, and again at Deadline. Times count from any fixed
 // moment. A Machine is for one goroutine at a time, and allocates nothing once its slots have
@@ -40,6 +41,7 @@ type Config struct {
 	Timeout time.Duration // How long to go on without progress.
 	// Saving holds each request back until Saved says that a Place with it has been stored.
 	Saving bool
+	Random uint64 // Names the queries. It must be drawn afresh for each Machine.
 }
 
 // State is how far a session has come.
@@ -66,6 +68,7 @@ type Machine struct {
 
 	window
 	flow
+	queries
 	route
 	clocks
 	trouble
@@ -83,7 +86,7 @@ func Open(c Config, size int, nonce uint64, now time.Duration) *Machine {
 
 func newMachine(c Config, s State, now time.Duration) *Machine {
 	m := &Machine{config: c, header: wire.Header{Client: c.Client}, route: route{settled: true}}
-	if c.Key != nil {
+	if m.lastQuery = firstQuery(c.Random); c.Key != nil {
 		m.signer = wire.NewSigner(c.Key)
 	}
 	for _, addr := range c.Addrs {
@@ -173,6 +176,8 @@ func (m *Machine) react(now time.Duration, n *node, h *wire.Header, body []byte)
 		m.missed(now, n, h.Number)
 	case h.Kind == wire.Replies && m.state != Opening && wire.CountReplies(body) > 0:
 		m.replied(now, n, h, body)
+	case h.Kind == wire.Result && m.state == Running:
+		m.resulted(now, n, h, body)
 	}
 }
 
@@ -193,7 +198,7 @@ func (m *Machine) run(now time.Duration, n *node) {
 	m.progressed(now)
 }
 
-// question is what a node is asked when little is known about it: a single small datagram, whose
+// question is what a node is asked when little is known about it: a small datagram, whose
 // answer shows what else it needs.
 func (m *Machine) question(now time.Duration, n *node) {
 	h := m.header
@@ -205,12 +210,9 @@ func (m *Machine) question(now time.Duration, n *node) {
 		h.Kind, h.Number = wire.Requests, beyondAll
 		m.send(now, n, new(wire.Request).Append(h.Append(m.outbox[:0])))
 	case Running:
-		// The node answers Missing, or its reply shows which others were lost.
-		newest := m.unsent - 1
-		for m.slot(newest).hasReply {
-			newest--
+		if m.probe(now, n); len(m.asked) > 0 { // A paused primary is found only by a query.
+			m.transmitQuery(now, n, m.asked[0])
 		}
-		m.transmit(now, n, newest, newest+1)
 	case Closing:
 		h.Kind, h.Number = wire.Close, 0
 		m.send(now, n, h.Append(m.outbox[:0]))

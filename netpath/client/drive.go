@@ -39,10 +39,17 @@ func (s *Session) await(ctx context.Context, w waiter, until time.Duration, done
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if s.driving {
+		switch pollSaves := s.pollWaits && s.machine.Unsaved(); {
+		case pollSaves && w != s.poller:
+			s.poller.wake()
 			s.sleep(ctx, w, until)
-		} else {
-			s.drive(ctx, until, done)
+		case !s.driving:
+			s.drive(ctx, w, until, done)
+		case pollSaves:
+			s.sleep(ctx, w, session.Never) // Until the driver gives way, at the end of its turn.
+			continue
+		default:
+			s.sleep(ctx, w, until)
 		}
 		if done() || until != session.Never && s.now() >= until {
 			break
@@ -91,14 +98,15 @@ func (s *Session) unlocked(do func()) {
 }
 
 // drive makes one turn.
-func (s *Session) drive(ctx context.Context, until time.Duration, done func() bool) {
+func (s *Session) drive(ctx context.Context, w waiter, until time.Duration, done func() bool) {
 	s.driving = true
 	defer func() { s.driving = false }()
 	if s.callers > 1 {
 		s.unlocked(runtime.Gosched) // Those who have just had their replies may have more to ask.
 	}
 	s.admit()
-	if s.machine.Unsaved() {
+	// Only Poll saves the requests of Send, since only then does the program's state agree with the place.
+	if s.machine.Unsaved() && (w == s.poller || s.piped == 0) {
 		_ = s.save() // It ends the session.
 	}
 	now := s.now()
@@ -107,7 +115,7 @@ func (s *Session) drive(ctx context.Context, until time.Duration, done func() bo
 	if deadline, ok := ctx.Deadline(); ok {
 		wait = min(wait, time.Until(deadline))
 	}
-	if done() || s.ended() || s.machine.Unsaved() || s.admissible() {
+	if done() || s.ended() || s.machine.Unsaved() && s.pollWaits || s.admissible() {
 		wait = 0
 	}
 	s.listen(wait)

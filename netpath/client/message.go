@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"fmt"
 	"reflect"
 	"sync"
@@ -26,16 +27,24 @@ func layoutOf[M Message]() (*layout.Layout, error) {
 	return l, err
 }
 
-// Payload is a message that has not been decoded.
+// Payload is a message that has not been decoded. A program that lacks the service's types may use
+// it as a request, a query or a reply.
 type Payload struct {
 	Type  uint16
 	Bytes []byte
 }
 
+// TypeID returns Type.
+func (p Payload) TypeID() uint16 { return p.Type }
+
 // Decode returns a copy of the message in p. It fails if that is not an M. Fields that the message
 // lacks are zero, and those that M lacks are left out.
 func Decode[M Message](p Payload) (M, error) {
 	var message M
+	if raw, ok := any(&message).(*Payload); ok {
+		*raw = Payload{p.Type, bytes.Clone(p.Bytes)}
+		return message, nil
+	}
 	l, err := layoutOf[M]()
 	if err != nil {
 		return message, err
@@ -51,6 +60,12 @@ func Decode[M Message](p Payload) (M, error) {
 
 // encode returns the bytes of a request, in place.
 func encode[M Message](request *M) (Payload, error) {
+	if raw, ok := any(request).(*Payload); ok {
+		if len(raw.Bytes) > wire.MaxRequestSize {
+			return Payload{}, notSent(fmt.Errorf("the message has %d bytes: the limit is %d", len(raw.Bytes), wire.MaxRequestSize))
+		}
+		return *raw, nil
+	}
 	l, err := layoutOf[M]()
 	if err != nil {
 		return Payload{}, notSent(err)

@@ -50,7 +50,9 @@ func (s *Session) Poll(ctx context.Context, wait time.Duration, handle func(*Rep
 	// A late reply to a cancelled Call ends the wait too, since it makes room in the window.
 	m, oldest := s.machine, s.machine.Oldest()
 	until := s.now() + min(wait, session.Never/2)
-	if err := s.await(ctx, s.poller, until, func() bool { return m.Ready() || m.Oldest() != oldest }); err != nil {
+	s.pollWaits = true
+	err = s.await(ctx, s.poller, until, func() bool { return m.Ready() || m.Oldest() != oldest })
+	if s.pollWaits = false; err != nil {
 		return 0, err
 	}
 	// It stops at what is in flight now, even if another driver brings replies to more.

@@ -4,7 +4,7 @@
 // A session numbers its requests and resends them until they are answered, through loss, restarts
 // and failovers, and the node applies each once and in order. [Call] blocks, and serves many
 // goroutines. [Send] and [Session.Poll] keep many requests in flight from one, and allocate
-// nothing. [Resume] goes on after the client's own restart.
+// nothing. [Query] only reads. [Resume] goes on after the client's own restart.
 package client
 
 import (
@@ -22,7 +22,7 @@ import (
 )
 
 // Session is an ordered stream of requests. It is safe for many goroutines. It has none of its
-// own, so it transmits and resends only while a Call or a Poll waits.
+// own, so it transmits and resends only while a Call, a Query or a Poll waits.
 type Session struct {
 	options Options
 	born    time.Time
@@ -42,10 +42,11 @@ type Session struct {
 	line    []*call // The calls that have no number yet.
 	owners  []*call // By number.
 
-	piped   int // How many requests in flight are for Poll.
-	polling bool
-	poller  waiter
-	reply   Reply
+	piped     int // How many requests in flight are for Poll.
+	polling   bool
+	pollWaits bool // That Poll has not come to its replies yet.
+	poller    waiter
+	reply     Reply
 }
 
 // Dial opens a session. It keeps trying until a node answers, ctx ends, or the timeout passes. If
@@ -65,7 +66,9 @@ func start(ctx context.Context, o Options, client uint32, begin func(c session.C
 	if err != nil {
 		return nil, err
 	}
-	m, err := begin(session.Config{Network: links, Addrs: o.Addrs, Client: o.Client, Key: o.Key, Timeout: o.Timeout, Saving: o.Save != nil}, o.Window)
+	m, err := begin(session.Config{
+		Network: links, Addrs: o.Addrs, Client: o.Client, Key: o.Key, Timeout: o.Timeout, Saving: o.Save != nil, Random: rand.Uint64(),
+	}, o.Window)
 	if err != nil {
 		return nil, errors.Join(err, links.close())
 	}

@@ -30,6 +30,10 @@ type totals struct {
 	Client             uint32
 }
 
+// inquiry is a query for the totals. Its Tag comes back as their Amount.
+type inquiry struct{ Tag int64 }
+
+func (inquiry) TypeID() uint16 { return 3 }
 func (deposit) TypeID() uint16 { return 1 }
 func (totals) TypeID() uint16  { return 2 }
 
@@ -46,12 +50,20 @@ func (s *tallyService) Restore(r io.Reader) error {
 var errOverdrawn = &service.Rejection{Code: 7, Reason: "negative"}
 
 func (s *tallyService) Register(r *service.Registry) {
+	events := service.Publish[totals](r)
 	service.Handle(r, func(c *service.Context, d *deposit) (totals, error) {
 		if d.Amount < 0 {
 			return totals{}, errOverdrawn
 		}
 		s.totals = totals{d.Amount, s.Sum + d.Amount, s.Count + 1, c.Client()}
+		events.Emit(c, s.totals)
 		return s.totals, nil
+	})
+	service.Query(r, func(c *service.Context, q *inquiry) (totals, error) {
+		if q.Tag < 0 {
+			return totals{}, errOverdrawn
+		}
+		return totals{q.Tag, s.Sum, s.Count, c.Client()}, nil
 	})
 }
 

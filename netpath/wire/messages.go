@@ -25,6 +25,21 @@ func NextRequest(body []byte) (r Request, rest []byte) {
 	return Request{le.Uint16(body[2:]), le.Uint16(body[4:]), body[RequestHeaderSize:end]}, body[end:]
 }
 
+// AppendQuery appends the body of a Query to b: after (8), and one request that only reads. Only a
+// node that has applied the session's requests up to after may answer it.
+func AppendQuery(b []byte, after uint64, r *Request) []byte {
+	return r.Append(le.AppendUint64(b, after))
+}
+
+// ParseQuery reads the body of a Query.
+func ParseQuery(body []byte) (after uint64, r Request, ok bool) {
+	if len(body) < 8 || CountRequests(body[8:]) != 1 {
+		return 0, r, false
+	}
+	r, _ = NextRequest(body[8:])
+	return le.Uint64(body), r, len(r.Payload) <= MaxRequestSize
+}
+
 func count(body []byte, headerSize int) (n int) {
 	for ; len(body) > 0; n++ {
 		if len(body) < headerSize {

@@ -67,7 +67,7 @@ const (
 	Open     Kind = 1 // Number is a nonce, by which a repeat is recognised. A Greeting follows.
 	Requests Kind = 2
 	Close    Kind = 3 // Answered by Expired.
-	Query    Kind = 4 // One request that only reads. Number is the client's own name for it.
+	Query    Kind = 4 // Number is the client's own name for it. See [AppendQuery].
 )
 
 // What a node sends.

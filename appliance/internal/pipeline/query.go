@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"encoding/binary"
+
 	"github.com/spindle/spindle/netpath/wire"
 )
 
@@ -8,13 +10,13 @@ import (
 // with all that was admitted before it committed and applied.
 func (s *receiveStage) takeQuery(e *envelope, body []byte) {
 	session := s.find(&e.header)
-	switch {
-	case wire.CountRequests(body) != 1 || len(body) > wire.RequestHeaderSize+wire.MaxRequestSize:
+	switch after, query, ok := wire.ParseQuery(body); {
+	case !ok:
 		s.malformed.Add(1)
 	case session == nil:
 		s.expire(e)
 	case s.fresh(e, session):
-		query, _ := wire.NextRequest(body)
+		binary.LittleEndian.PutUint64(e.body[:], after)
 		e.queryType, e.queryLayout, session.Intake.UsedNs = query.Type, query.Layout, s.stamp()
 		if !s.noteWith(e, query.Payload, &session.Intake, envelopeSize+len(body)+wire.MaxResultSize, 0) { // It pays for its work too.
 			s.refuse(e, wire.Result, e.header.Number)
@@ -23,12 +25,17 @@ func (s *receiveStage) takeQuery(e *envelope, body []byte) {
 }
 
 func (s *logicStage) ask(note *envelope, payload []byte) {
+	answer := *note
+	if session := s.machine.Sessions().Find(note.header.Session); session == nil || session.Next <= binary.LittleEndian.Uint64(note.body[:]) {
+		answer.header.Kind = wire.Redirect // A later primary has served the session.
+		s.put(tagAnswer, answer.bytes())
+		return
+	}
 	query := wire.Request{Type: note.queryType, Layout: note.queryLayout, Payload: payload}
 	reply, err := s.machine.Ask(note.header.Client, &query, s.result[envelopeSize:])
 	if s.queries.Add(1); err != nil {
 		s.queryPanic.Store(new(err))
 	}
-	answer := *note
 	answer.header.Kind = wire.Result
 	s.put(tagAnswer, s.result[:copy(s.result, answer.bytes())+len(reply)])
 }
