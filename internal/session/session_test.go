@@ -166,6 +166,8 @@ func FuzzAnswers(f *testing.F) {
 			}
 		}
 	}
+	result := append((&wire.Header{Kind: wire.Result, Client: 7, Lineage: 11, Session: 3, Number: firstQuery(0) + 1}).Append(nil), reply...)
+	f.Add(uint8(Running), result[:wire.HeaderSize], result)
 	f.Add(uint8(Opening), (&wire.Greeting{Window: 1 << 31}).Append((&wire.Header{Kind: wire.Opened, Client: 7, Number: 99}).Append(nil)), []byte{})
 	stranger := wire.NewSigner(&wire.Key{Client: 7, Number: 1})
 	f.Fuzz(func(t *testing.T, state uint8, first, second []byte) {
@@ -183,7 +185,7 @@ func FuzzAnswers(f *testing.F) {
 				w.Receive(w.now, w.nodes[0].addr, datagram)
 				w.Tick(w.now)
 			}
-			if c.forged && (w.State() != before || w.Ready() || len(w.Nodes()) > 1 || w.room != room || !w.settled) {
+			if c.forged && (w.State() != before || w.Ready() || w.results > 0 || len(w.Nodes()) > 1 || w.room != room || !w.settled) {
 				t.Fatalf("a forgery changed %+v", w.Machine)
 			}
 			w.Tick(w.now + mostPatience)
@@ -197,13 +199,14 @@ func FuzzAnswers(f *testing.F) {
 	})
 }
 
-// inState returns a session with three requests in flight, unless it is still opening.
+// inState returns a session with three requests and a query in flight, unless it is still opening.
 func inState(t *testing.T, key *wire.Key, s State) *world {
 	w := newWorld(t, key, primary)
 	if s == Opening {
 		w.Machine = Open(w.config, 4, 99, 0)
 	} else {
 		w.dial(4).nodes[0].role, w.toSend = silent, 3
+		w.Ask(&Query{Answered: func() { w.results++ }}, 3, nil)
 		w.pass(ms)
 		w.begin(s, w.now)
 	}

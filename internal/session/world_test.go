@@ -38,6 +38,8 @@ type world struct {
 
 	toSend, got int // How many requests the client makes in all, and how many replies it has had.
 	onReply     func(Reply)
+
+	queried, results int
 }
 
 type event struct {
@@ -52,6 +54,8 @@ const (
 	standby
 	silent
 	refusing // By ICMP.
+	deposed  // It answers queries, and can commit nothing.
+	paused
 )
 
 type script struct {
@@ -59,6 +63,7 @@ type script struct {
 	role         role
 	answer       wire.Header // If it has a kind, the answer to everything.
 	flags        wire.Flags
+	full         bool // It has no room for a query.
 	stalledUntil time.Duration
 	run, highest uint64
 	heard        int
@@ -146,7 +151,7 @@ func (w *world) serve(n *script, datagram []byte) {
 	}
 	durable, next := max(n.stalledUntil-w.now, 0)+commit, uint64(len(w.applied)+1)
 	switch {
-	case n.role == silent:
+	case n.role == silent || n.role == deposed && h.Kind != wire.Query:
 	case n.role == refusing:
 		w.after(latency, func() { w.Unreachable(n.addr, syscall.ECONNREFUSED) })
 	case n.answer.Kind != 0:
@@ -167,6 +172,12 @@ func (w *world) serve(n *script, datagram []byte) {
 		answer(0, wire.Challenge, asked, nil)
 	case h.Kind == wire.Close:
 		answer(durable, wire.Expired, 0, nil)
+	case h.Kind == wire.Query:
+		n.highest = s.Counter
+		kind, result := w.result(n, body)
+		answer(durable-commit, kind, h.Number, result)
+	case n.role == paused:
+		answer(0, wire.Paused, next, nil)
 	case h.Number > next:
 		n.highest = s.Counter
 		answer(0, wire.Missing, next, nil)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/spindle/spindle/appliance/exchange"
+	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/busyspin"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/journal"
@@ -22,6 +23,7 @@ type bench struct {
 	testing.TB
 	*Pipeline
 	dir     string
+	service func() service.Service
 	state   *State
 	fail    func(error)
 	clockNs int64
@@ -64,8 +66,10 @@ func (b *bench) must(err error) {
 	}
 }
 
-func newBench(t testing.TB) *bench {
-	b := &bench{TB: t, dir: t.TempDir(), clockNs: 1000}
+func newBench(t testing.TB) *bench { return newBenchOf(t, exchange.New) }
+
+func newBenchOf(t testing.TB, newService func() service.Service) *bench {
+	b := &bench{TB: t, dir: t.TempDir(), clockNs: 1000, service: newService}
 	b.fail = b.must
 	b.start()
 	t.Cleanup(func() { b.must(b.state.Log.Close()) })
@@ -74,7 +78,7 @@ func newBench(t testing.TB) *bench {
 
 func (b *bench) start() {
 	var err error
-	b.state, err = Recover(b.Context(), Recovery{Dir: b.dir, Journal: journal.Options{SegmentSize: 4 << 20}, NewService: exchange.New, TimeNs: b.clockNs})
+	b.state, err = Recover(b.Context(), Recovery{Dir: b.dir, Journal: journal.Options{SegmentSize: 4 << 20}, NewService: b.service, TimeNs: b.clockNs})
 	b.must(err)
 	waiter, err := busyspin.NewWaiter(busyspin.Options{Strategy: busyspin.Sleep})
 	b.must(err)
@@ -275,6 +279,9 @@ func FuzzDatagram(f *testing.F) {
 	f.Add((&wire.Request{Type: 3, Layout: 1, Payload: make([]byte, 8)}).Append(nil), uint8(wire.Requests), uint64(1))
 	f.Add((&wire.Request{Type: 0xFF02, Layout: 1, Payload: make([]byte, 1300)}).Append(nil), uint8(wire.Requests), uint64(1))
 	f.Add((&mold.Header{Session: mold.AnySession, Sequence: 1, Count: 0xFFFF}).Append(nil), uint8(wire.Expired), uint64(1<<64-1))
+	f.Add(queryBody(0, inquiry{}), uint8(wire.Query), uint64(1<<63))
+	f.Add(queryBody(1<<64-1, exchange.Cancel{}), uint8(wire.Query), uint64(0))
+	f.Add(wire.AppendQuery(nil, 0, &wire.Request{Type: 9, Layout: 1, Payload: make([]byte, 1300)}), uint8(wire.Query), uint64(1))
 	b := newBench(f)
 	var nonce uint64
 	f.Fuzz(func(t *testing.T, body []byte, kind uint8, number uint64) {
@@ -283,13 +290,14 @@ func FuzzDatagram(f *testing.F) {
 		body = body[:min(len(body), netpath.MaxDatagram-wire.HeaderSize)]
 		h := b.open(nonce<<32|12345, 4)
 		h.Kind, h.Number = wire.Kind(kind), number
+		before := b.Counts()
 		b.ask(h, body)
 		b.inbox = append(b.inbox, datagram{netpath.Requests, body}, datagram{netpath.Feed, body})
 		if slices.ContainsFunc(b.turnAll(), func(d datagram) bool { return len(d.bytes) > netpath.MaxDatagram }) {
 			t.Error("an answer is too long")
 		}
-		if c := b.Counts(); c.Applied != c.Committed {
-			t.Errorf("counts: %+v", c)
+		if c := b.Counts(); c.Applied != c.Committed || h.Kind == wire.Query && c.Events != before.Events || b.QueryPanic() != nil {
+			t.Errorf("counts: %+v, panic: %v", c, b.QueryPanic())
 		}
 	})
 }
