@@ -15,7 +15,8 @@ import (
 // Check fails the test if the inputs so far show a fault in the service. It names the first sequence that differs,
 // both results, and the likely cause. It works on new instances, so the test may go on after it, but it cannot run
 // inside synctest.Test. After the test's inputs it sends the last request and query of each type once more, to bring
-// out what those left behind. It finds only what these inputs reach.
+// out what those left behind. It finds only what these inputs reach, and nothing that is the same throughout one
+// process, such as the host's name.
 //
 //   - Replay is deterministic. 150 instances must give the same replies, events, timers and snapshots, which misses a
 //     range over a map of two keys less than once in a hundred million times. So must instances whose wall clocks are
@@ -24,15 +25,26 @@ import (
 //   - A snapshot restores to the same state, and to the same output from there to the end.
 //   - A failover changes nothing, to an instance that replayed or to one that was restored. The request before it,
 //     when sent again, gets the same reply from the cache.
+//   - Handlers do not allocate, by the rule below.
 //
 // States are compared, snapshots restored and failovers made after every input and query, if there are up to 128 of
 // them. In a longer history that is done at 32 points, evenly spread. Every reply and event is compared in either case.
+//
+// A handler may allocate only to grow: by append, by adding to a map, by making a slice, or in a block of 4 KiB or more.
+// Anything else fails, even once. What looks like growth fails too, if the first input that allocates at that place keeps
+// none of what it allocated, or allocates there 256 times when it is given 256 times, or if the place makes 8 slices of
+// one size under 4 KiB and keeps any. Allocations are told from those of other goroutines by their stacks, in the heap
+// profile, so one that is more than about 20 calls below the handler is missed.
 func (k *Kit) Check() {
 	k.t.Helper()
 	r := &replayer{Kit: k, steps: k.withRepeats(), points: points{}}
 	r.points.spread(0, len(k.steps)-1)
 	r.points.spread(len(k.steps)-1, len(r.steps)-1)
-	if f := r.narrow(r.compare()); f != nil {
+	f := r.narrow(r.compare())
+	if f == nil {
+		f = r.allocations()
+	}
+	if f != nil {
 		k.fatal(r.report(f))
 	}
 }
@@ -189,7 +201,7 @@ func (r *replayer) restored() (first *fault) {
 		}
 		in, err := source.restored(r.newService)
 		if err != nil {
-			return earlier(first, &fault{at: at, problem: "a snapshot cannot be restored", got: err.Error(), cure: "Restore must read what Snapshot wrote, in the same order."})
+			return earlier(first, &fault{at: at, problem: "a snapshot cannot be restored", got: describeError(err), cure: "Restore must read what Snapshot wrote, in the same order."})
 		}
 		f := r.compareStates(at, &r.want, in)
 		if f == nil {
@@ -224,13 +236,13 @@ func (r *replayer) failedOver() *fault {
 				in, err = in.restored(r.newService)
 			}
 			if err != nil {
-				return nil, &fault{at: at, got: err.Error()}
+				return nil, &fault{at: at, got: describeError(err)}
 			}
 			return in, r.promote(at, in)
 		}})
 	}
 	return earlier(through(false), through(true)).because("a failover changes the result",
-		"Snapshot and Restore probably lose something that shows only when a restored instance is restored again.")
+		"The service replays and restores correctly, and does not see a failover. So the fault is probably in Spindle: please report it.")
 }
 
 // promote starts an epoch after a step, and answers a client that sends that step again.
@@ -270,6 +282,10 @@ func (r *replayer) atOtherTimes() (first *fault) {
 
 // asTheTestSaw compares the replays, which agree, with the test's own instance.
 func (r *replayer) asTheTestSaw() (f *fault) {
+	if now := r.fresh().state(); !now.equal(&r.empty) {
+		return &fault{problem: "a new instance is not as the first was", cure: cureShared,
+			want: r.live.describeState(&r.empty, &now), got: r.live.describeState(&now, &r.empty)}
+	}
 	for at := 0; at < len(r.outputs) && f == nil; at++ {
 		f = r.compareOutputs(at, &r.outputs[at], &r.want.outputs[at])
 	}

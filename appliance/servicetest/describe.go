@@ -3,6 +3,7 @@ package servicetest
 import (
 	"fmt"
 	"reflect"
+	"regexp"
 	"strings"
 	"time"
 	"unsafe"
@@ -75,6 +76,17 @@ func (in *instance) describeMessage(s *step) string {
 	return "the start of the journal"
 }
 
+// describeError cuts the stack of a panic down to the service's own calls.
+func describeError(err error) string {
+	text := err.Error()
+	if parts := panicked.FindStringSubmatch(text); parts != nil {
+		return parts[1] + "\n" + parts[2]
+	}
+	return text
+}
+
+var panicked = regexp.MustCompile(`(?s)^(.*?)\ngoroutine .*\npanic\([^\n]*\n[^\n]*\n(.*?)\n[^\n]*/spindle/appliance/(?:service|internal/machine)\.`)
+
 func format(l *layout.Layout, message []byte) string {
 	v := reflect.New(l.Type)
 	copy(unsafe.Slice((*byte)(v.UnsafePointer()), l.Size), message)
@@ -86,7 +98,7 @@ func (in *instance) describeOutput(s *step, o, other *output) string {
 	var parts []string
 	switch {
 	case o.err != nil:
-		return o.err.Error()
+		return describeError(o.err)
 	case o.reply == nil:
 	case o.reply.Type() == wire.Rejected:
 		code, reason := wire.ParseRejection(o.reply.Payload())
@@ -118,7 +130,7 @@ func (in *instance) describeOutput(s *step, o, other *output) string {
 // describeState shows a state where it first departs from the other.
 func (in *instance) describeState(s, other *state) string {
 	if s.err != nil {
-		return s.err.Error()
+		return describeError(s.err)
 	}
 	if at := departure(s.saved, other.saved); at < max(len(s.saved), len(other.saved)) {
 		at &^= 7

@@ -18,7 +18,6 @@ package servicetest
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -34,6 +33,7 @@ type Kit struct {
 	fatal      func(...any)
 	newService func() service.Service
 	live       *instance
+	empty      state // Of live, before any input.
 	steps      []step
 	outputs    []output           // Of each step.
 	events     map[uint16][]event // By type.
@@ -62,7 +62,7 @@ func start(t *testing.T, fatal func(...any), newService func() service.Service, 
 	k := &Kit{t: t, fatal: fatal, newService: newService, events: map[uint16][]event{}, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}
 	live, err := newInstance(newService)
 	k.must(err)
-	k.live = live
+	k.live, k.empty = live, live.state()
 	marker := live.Marker(lineage, 1)
 	if version != 0 {
 		layout.View[machine.Epoch](marker[0].Payload).Version = version
@@ -196,7 +196,8 @@ func encode[M service.Message](k *Kit, message M) machine.Input {
 	if id == 0 || id > wire.MaxType {
 		k.fatal(fmt.Sprintf("message %v has type id %d: use one from 1 to %d", l.Type, id, wire.MaxType))
 	}
-	return machine.Input{Type: id, Payload: l.Finish(layout.Bytes(&message), layout.Newest)}
+	// At its full size a message is read in place, where it shows if a handler changes or keeps it.
+	return machine.Input{Type: id, Payload: l.Finish(layout.Bytes(&message), layout.Newest)[:l.Size]}
 }
 
 func (k *Kit) give(s step) output {
@@ -205,7 +206,7 @@ func (k *Kit) give(s step) output {
 	k.steps = append(k.steps, s)
 	out := k.live.apply(&s)
 	if out.err != nil {
-		k.fatal(fmt.Sprintf("%s: %s", k.describe(k.steps, len(k.steps)-1), strings.TrimSpace(out.err.Error())))
+		k.fatal(fmt.Sprintf("%s: %s", k.describe(k.steps, len(k.steps)-1), describeError(out.err)))
 	}
 	k.outputs = append(k.outputs, out)
 	for _, e := range out.events {

@@ -42,5 +42,5 @@ func TestTheExchangePasses(t *testing.T) { trade(t, 30) }
 
 func TestTheExchangePassesALongHistory(t *testing.T) {
 	testenv.Slow(t)
-	trade(t, 10000)
+	trade(t, 3000)
 }

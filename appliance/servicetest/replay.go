@@ -96,7 +96,7 @@ func (r *replayer) record(skip func(at int) bool) (trace, *fault) {
 			err = t.states[at].err
 		}
 		if err != nil {
-			return t, &fault{at: at, problem: "the service fails in a replay", got: err.Error()}
+			return t, &fault{at: at, problem: "the service fails in a replay", got: describeError(err)}
 		}
 	}
 	return t, nil
