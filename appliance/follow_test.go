@@ -11,6 +11,7 @@ import (
 
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/internal/testenv"
 	"github.com/spindle/spindle/netpath/client"
 )
 
@@ -55,11 +56,7 @@ func feedOf(t *testing.T, n *appliance.Node) *client.Subscriber {
 
 func awaitStatus(t *testing.T, n *appliance.Node, what string, wanted func(appliance.Status) bool) {
 	t.Helper()
-	for began := time.Now(); !wanted(n.Status()); time.Sleep(time.Millisecond) {
-		if time.Since(began) > time.Minute {
-			t.Fatalf("waited for %s: %+v", what, n.Status())
-		}
-	}
+	testenv.Await(t, what, func() bool { return wanted(n.Status()) })
 }
 
 // Each stage blocks on a thread of its own and no datagram comes, so a lost wake-up would hang it.
@@ -93,6 +90,7 @@ func following(t *testing.T, feed netip.AddrPort) appliance.Config {
 }
 
 func TestAFeedIsFollowedOnceThroughAPauseAndRestarts(t *testing.T) {
+	testenv.Slow(t)
 	const each = 10_000 // More than the inlet holds.
 	source := start(t, onFreePorts(t), newTally)
 	c := following(t, source.Status().Feed)
@@ -122,8 +120,8 @@ func TestAFeedIsFollowedOnceThroughAPauseAndRestarts(t *testing.T) {
 }
 
 func TestAnotherLineageStopsFollowingUntilAnOperatorSaysWhere(t *testing.T) {
-	first := onFreePorts(t)
-	source, err := appliance.Start(t.Context(), first, newTally)
+	testenv.Slow(t)
+	source, err := appliance.Start(t.Context(), onFreePorts(t), newTally)
 	must(t, err)
 	second := onFreePorts(t)
 	second.Feed = source.Status().Feed

@@ -101,6 +101,13 @@ func (s *Session) Feed() FeedOptions {
 	return o
 }
 
+// Err returns why the session has ended, or nil. Every later call fails then, so dial a new one.
+func (s *Session) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine.Err()
+}
+
 // Close tells the node, without insisting, that it may forget the session, and frees the sockets.
 // Calls that are waiting fail. It may be called again, and after Detach.
 func (s *Session) Close() error {
