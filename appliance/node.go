@@ -15,6 +15,7 @@ import (
 	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/appliance/internal/pipeline"
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/busyspin"
 	"github.com/spindle/spindle/internal/keys"
 	"github.com/spindle/spindle/journal/archive"
 	"github.com/spindle/spindle/netpath"
@@ -114,7 +115,7 @@ func (n *Node) startStages() error {
 		return err
 	}
 	n.pipeline, err = pipeline.New(pipeline.Parts{
-		State: n.state, Path: n.path, Clock: wallClock, Feed: feed, Waiters: n.threads.waiters(), Fail: n.fail,
+		State: n.state, Path: n.path, Clock: wallClock, Monotonic: busyspin.Now, Feed: feed, Waiters: n.threads.waiters(), Fail: n.fail,
 		Keys: n.clientKeys(), Cluster: n.clusterParts(),
 	})
 	if err != nil {

@@ -24,6 +24,8 @@ func (f StageFunc) Poll(nowNs int64) int { return f(nowNs) }
 // BatchClasses is the number of classes in Counters.Batches.
 const BatchClasses = 16
 
+const stallNs = uint64(10 * time.Millisecond)
+
 // Counters is what one stage has done so far.
 type Counters struct {
 	// Work is the sum of what Poll returned.
@@ -36,6 +38,8 @@ type Counters struct {
 	// LongestGap is the longest time from one poll to the next, leaving out the turns in which
 	// the thread blocked or slept on purpose.
 	LongestGap time.Duration
+	// Stalls counts the gaps of 10 ms or more.
+	Stalls uint64
 }
 
 type counted struct {
@@ -52,6 +56,7 @@ type Runner struct {
 	stages       []counted
 	stopped      atomic.Bool
 	longestGapNs cpu.Counter
+	stalls       cpu.Counter
 }
 
 // NewRunner returns a Runner that polls the stages in the order given.
@@ -67,11 +72,18 @@ func NewRunner(w *Waiter, stages ...Stage) *Runner {
 func (r *Runner) Run() {
 	for lastNs := Now(); !r.stopped.Load(); {
 		nowNs := Now()
-		if gapNs := uint64(nowNs - lastNs); gapNs > r.longestGapNs.Load() && !r.waiter.slept {
-			r.longestGapNs.Set(gapNs)
+		if gapNs := uint64(nowNs - lastNs); gapNs > min(r.longestGapNs.Load(), stallNs-1) && !r.waiter.slept {
+			r.noteGap(gapNs)
 		}
 		lastNs = nowNs
 		r.waiter.Wait(r.turn(nowNs))
+	}
+}
+
+func (r *Runner) noteGap(gapNs uint64) {
+	r.longestGapNs.Set(max(r.longestGapNs.Load(), gapNs))
+	if gapNs >= stallNs {
+		r.stalls.Add(1)
 	}
 }
 
@@ -103,7 +115,7 @@ func (r *Runner) Counters() []Counters {
 	for i := range all {
 		s, c := &r.stages[i], &all[i]
 		c.Work, c.IdleTurns = s.work.Load(), s.idle.Load()
-		c.LongestGap = time.Duration(r.longestGapNs.Load())
+		c.LongestGap, c.Stalls = time.Duration(r.longestGapNs.Load()), r.stalls.Load()
 		for class := range c.Batches {
 			c.Batches[class] = s.batches[class].Load()
 		}

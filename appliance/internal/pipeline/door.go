@@ -80,8 +80,9 @@ func (s *receiveStage) enter() bool {
 
 func (s *receiveStage) leave() {
 	if s.entered {
+		s.timing.enter(&s.input, s.admitted, s.nowNs, true)
 		s.input.publish()
-		s.entered = false
+		s.entered, s.admitted = false, 0
 		s.door.inside.Store(false)
 	}
 }

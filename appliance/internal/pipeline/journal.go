@@ -17,6 +17,7 @@ type journalStage struct {
 	input    *ring.Records
 	poller   *ring.Poller[ring.Record]
 	writer   *diskWriter
+	timing   *timing
 	writing  bool
 	batchEnd uint64      // The place in the ring after the batch.
 	passed   cpu.Counter // The place up to which it has released.
@@ -70,6 +71,7 @@ func (s *journalStage) Poll(int64) (work int) {
 }
 
 func (s *journalStage) release(to uint64) {
+	s.timing.pass(&s.timing.durable, to)
 	s.poller.Release(to)
 	s.passed.Set(to)
 }

@@ -162,6 +162,7 @@ func (s *replicateStage) takeInputs(l *link, attempt, commit uint64, records []b
 		if !s.input.tryAppend(input) {
 			return false
 		}
+		s.taken++
 		s.appended, l.taken = input.Sequence, l.taken+int(padded(input.Size))
 	}
 	l.taken = 0

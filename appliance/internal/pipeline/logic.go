@@ -26,6 +26,7 @@ type logicStage struct {
 	fail     func(error)
 	failed   bool
 	errands  *errands
+	timing   *timing
 
 	output    batchWriter
 	fusedSend *sendStage // Nil if send has another thread.
@@ -81,7 +82,7 @@ func (s *logicStage) count() {
 	s.events.Set(s.machine.NextEvent() - 1)
 }
 
-func (s *logicStage) take(_ uint64, r *ring.Record, endOfBatch bool) {
+func (s *logicStage) take(place uint64, r *ring.Record, endOfBatch bool) {
 	switch {
 	case s.failed:
 	case isInput(r):
@@ -94,7 +95,8 @@ func (s *logicStage) take(_ uint64, r *ring.Record, endOfBatch bool) {
 	case r.Tag == installTag:
 		s.install(<-s.member.installs)
 	}
-	if endOfBatch && !s.failed { // A panic may have left some of an input's events.
+	if !s.failed && (endOfBatch || isInput(r) && inputIn(r).Sequence%publishEvery == 0) { // A panic may have left some of an input's events.
+		s.timing.apply(place+1, &s.output)
 		s.output.publish()
 	}
 }
@@ -122,9 +124,6 @@ func (s *logicStage) apply(r *ring.Record) {
 	}
 	if s.member != nil {
 		s.member.record(s.machine)
-	}
-	if input.Sequence%publishEvery == 0 {
-		s.output.publish()
 	}
 }
 

@@ -55,6 +55,7 @@ var (
 const (
 	// inputBytes bounds what is not committed, which a start must fit in the ring again. So it must never shrink.
 	inputBytes    = 8 << 20
+	outputShare   = 8 // The output ring is so many times smaller.
 	shortcutSlots = 1 << 10
 )
 
@@ -64,7 +65,9 @@ type Parts struct {
 	Path  netpath.Path
 	// Clock returns the wall-clock time in nanoseconds.
 	Clock func() int64
-	Feed  FeedOptions
+	// Monotonic is the clock of Poll's nowNs, for timing the stages. If it is nil, they take no time.
+	Monotonic func() int64
+	Feed      FeedOptions
 	// Keys are those of the clients. If it is nil, datagrams are not signed.
 	Keys []wire.Key
 	// Waiters has the Waiter of each stage's thread, and the Writer's. Fused stages share one.
@@ -87,6 +90,7 @@ type Pipeline struct {
 	log           *journal.Log
 	logic         *logicStage
 	send          *sendStage
+	timing        *timing
 }
 
 // New wires the stages. From then on they own the State and the Path.
@@ -95,12 +99,12 @@ func New(parts Parts) (*Pipeline, error) {
 		parts.Random = rand.Uint64
 	}
 	input, err1 := ring.NewRecords(parts.InputBytes, max(envelopeSize, journal.RecordHeaderSize+machine.FollowedSize)+max(wire.MaxRequestSize, wire.MaxEventSize))
-	output, err2 := ring.NewRecords(parts.InputBytes/8, max(wire.MaxEventSize, envelopeSize+machine.ResultRoom))
+	output, err2 := ring.NewRecords(parts.InputBytes/outputShare, max(wire.MaxEventSize, envelopeSize+machine.ResultRoom))
 	shortcut, err3 := ring.New[envelope](shortcutSlots)
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return nil, err
 	}
-	p := &Pipeline{input: input, output: output, log: parts.State.Log}
+	p := &Pipeline{input: input, output: output, log: parts.State.Log, timing: newTiming(parts)}
 	p.receive = newReceiveStage(parts, input.Writer(nil), shortcut)
 	inlets, err := newInlets(parts, p.receive.door)
 	if err != nil {
@@ -114,6 +118,7 @@ func New(parts Parts) (*Pipeline, error) {
 	}
 	p.logic = newLogicStage(parts, gate.Poller(parts.Waiters[Logic]), output, p.send, inlets)
 	p.receive.shares.passed, p.receive.ticker.alarm, p.receive.inlets = &p.logic.notes, &p.logic.alarm, inlets
+	p.receive.timing, p.journal.timing, p.logic.timing, p.send.timing = p.timing, p.timing, p.timing, p.timing
 	p.SetKeys(parts.Keys)
 	input.Start()
 	output.Start()

@@ -36,6 +36,8 @@ type receiveStage struct {
 	ticker    ticker
 	inlets    []*Inlet
 	sleeper   sleeper // Nil if the thread polls by itself.
+	timing    *timing
+	admitted  uint64 // Since the last publish.
 
 	input     batchWriter
 	shortcut  *ring.Ring[envelope]
@@ -296,6 +298,7 @@ func (s *receiveStage) admit(inputType uint16, payload []byte, client uint32, se
 		return false
 	}
 	s.sequence++
+	s.admitted++
 	r := inputIn(claimed)
 	*r = journal.Record{
 		Size: uint32(size), Type: inputType, Version: wire.LayoutVersion,

@@ -36,6 +36,7 @@ type replicateStage struct {
 	gate      *ring.Poller[ring.Record]
 	scanned   uint64 // The place in the ring up to which inputs are in the backlog.
 	appended  uint64 // The sequence of the last input, scanned or not, while the door is shut.
+	taken     uint64 // Inputs from the primary, in this Poll.
 	timeNs    int64  // Of the last input.
 	backlog   backlog
 	upgrade   upgrade
@@ -100,7 +101,9 @@ func (s *replicateStage) Poll(nowNs int64) (work int) {
 	for _, l := range s.links {
 		work += s.read(l)
 	}
+	s.pipeline.timing.enter(&s.input, s.taken, nowNs, false)
 	s.input.publish()
+	s.taken = 0
 	quiet := s.pipeline.receive.door.shut() // Before the scan, which then sees all that came in.
 	work += s.scan() + s.mend()
 	s.listen()
@@ -260,6 +263,7 @@ func (s *replicateStage) release() (work int) {
 	}
 	s.state.Log.SetCommitted(commit)
 	s.pipeline.journal.writer.commit.Set(commit) // First, so that the journal never records a longer tail than the ring held.
+	s.pipeline.timing.pass(&s.pipeline.timing.committed, to)
 	s.gate.Release(to)
 	return 1
 }

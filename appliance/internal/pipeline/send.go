@@ -27,6 +27,7 @@ type sendStage struct {
 	handleOutput   func(uint64, *ring.Record, bool)
 	handleShortcut func(uint64, *envelope, bool)
 	feed           *feed
+	timing         *timing
 	nowNs          int64
 	queuedNs       int64 // When a datagram was last queued.
 	unflushed      bool
@@ -59,8 +60,12 @@ func (s *sendStage) Poll(nowNs int64) int {
 	work += s.shortcut.Poll(s.handleShortcut)
 	if s.unflushed {
 		if s.unflushed = !s.path.Flush(); s.unflushed && nowNs-s.queuedNs < flushPatienceNs {
-			return max(work, 1)
+			work = max(work, 1)
 		}
+	}
+	if work > 0 || nowNs-s.timing.talliedNs > tallyEveryNs {
+		sent, _ := s.output.Available()
+		s.timing.finish(sent, nowNs)
 	}
 	return work
 }
