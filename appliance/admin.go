@@ -73,6 +73,7 @@ func (a *adminServer) addr() netip.AddrPort {
 func (n *Node) adminRoutes() http.Handler {
 	routes := http.NewServeMux()
 	routes.Handle("GET /status", answer(func(context.Context) (Status, error) { return n.Status(), nil }))
+	routeMonitors(routes, n.Status)
 	routes.HandleFunc(profileRoute, serveProfile)
 	routes.Handle("GET /log", answer(n.ownLog))
 	routes.HandleFunc("GET /watch", n.serveWatch)
@@ -114,7 +115,7 @@ func notAHost(w http.ResponseWriter, _ *http.Request) {
 
 // onlyLooks is true of the requests that a reader may make.
 func onlyLooks(r *http.Request) bool {
-	return r.Method == http.MethodGet && (r.URL.Path == "/status" || r.URL.Path == "/host" || r.URL.Path == "/log" || r.URL.Path == "/watch" || r.URL.Path == "/tuning")
+	return isForMonitors(r) || r.Method == http.MethodGet && (r.URL.Path == "/status" || r.URL.Path == "/host" || r.URL.Path == "/log" || r.URL.Path == "/watch" || r.URL.Path == "/tuning")
 }
 
 // guarded demands a key if the node has keys, and logs what each operator asks for.
@@ -175,7 +176,7 @@ func (a *adminServer) serve(routes http.Handler) {
 			switch {
 			case a.closed:
 				http.Error(w, "the node is stopping", http.StatusServiceUnavailable)
-			case r.URL.Path != "/status" && !fromATool(r):
+			case r.URL.Path != "/status" && !isForMonitors(r) && !fromATool(r):
 				http.Error(w, "use the node's IP address, and send the header "+keys.AdminHeader+": 1", http.StatusForbidden)
 			default:
 				routes.ServeHTTP(w, r)

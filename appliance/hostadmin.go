@@ -36,6 +36,7 @@ type MachineLogs struct {
 func (h *host) routes(desk *Node) http.Handler {
 	routes := http.NewServeMux()
 	routes.Handle("GET /status", answer(h.status))
+	routeMonitors(routes, h.anyStatus)
 	routes.HandleFunc(profileRoute, serveProfile)
 	routes.Handle("GET /log", h.orNode(answer(desk.ownLog)))
 	routes.Handle("POST /keys", h.orNode(logged(desk, "keys push", desk.takeAccessList)))

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/spindle/spindle/affinity"
 	"github.com/spindle/spindle/appliance/internal/keeper"
 	"github.com/spindle/spindle/appliance/internal/pipeline"
@@ -26,6 +28,10 @@ type Status struct {
 	Intake string `json:"intake"`
 	pipeline.Counts
 	keeper.Status
+	// DiskBytes and DiskFreeBytes are those of the file system with the journal, or 0 if it does not say.
+	DiskBytes     uint64        `json:"disk_bytes"`
+	DiskFreeBytes uint64        `json:"disk_free_bytes"`
+	Flow          pipeline.Flow `json:"flow"`
 	// Cluster is nil for a lone node.
 	Cluster *ClusterStatus `json:"cluster"`
 	// Follows has each feed that the service follows.
@@ -71,6 +77,10 @@ type StageCounters struct {
 	Batches      uint64 `json:"batches"`
 	IdleTurns    uint64 `json:"idle_turns"`
 	LongestGapUs int64  `json:"longest_gap_us"`
+	// Stalls counts the gaps of 10 ms or more.
+	Stalls uint64 `json:"stalls"`
+
+	batchSizes [busyspin.BatchClasses]uint64
 }
 
 // Status may be called from any goroutine until Stop, and does not disturb the stages.
@@ -82,6 +92,8 @@ func (n *Node) Status() Status {
 		PacketPath: path.Kind, NICs: path.NICs, KernelDropped: path.KernelDropped,
 		Missing: n.missing(path.NICs), Notices: append([]string{}, n.state.Notices...),
 	}
+	s.Flow = n.pipeline.Flow()
+	s.DiskBytes, s.DiskFreeBytes = diskSpace(n.config.Data)
 	s.ServiceVersion, s.NewestVersion = n.pipeline.Versions()
 	s.Alarms = append(s.Alarms, n.logbook.alarms()...)
 	if n.member != nil {
@@ -107,6 +119,12 @@ func (n *Node) Status() Status {
 		s.Threads = append(s.Threads, t.status(n.threads.topology))
 	}
 	return s
+}
+
+func diskSpace(dir string) (size, free uint64) {
+	var volume unix.Statfs_t
+	_ = unix.Statfs(dir, &volume) // Both are then 0.
+	return volume.Blocks * uint64(volume.Bsize), volume.Bavail * uint64(volume.Bsize)
 }
 
 func (n *Node) intake() string {
@@ -145,8 +163,10 @@ func (t *thread) status(topology *affinity.Topology) ThreadStatus {
 		Thread: t.Thread, Allowed: t.mask, Guarded: t.waiter.Guarded(),
 		Isolated: t.mask.Difference(topology.Isolated).Len() == 0,
 	}
+	s.Counters = make([]StageCounters, 0, len(t.Stages))
 	for i, c := range t.runner.Counters() {
 		stage := StageCounters{Stage: t.Stages[i], Work: c.Work, IdleTurns: c.IdleTurns, LongestGapUs: c.LongestGap.Microseconds()}
+		stage.Stalls, stage.batchSizes = c.Stalls, c.Batches
 		for _, batches := range c.Batches {
 			stage.Batches += batches
 		}

@@ -22,6 +22,9 @@ var (
 	never     = time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC) // RFC 5280, 4.1.2.5.
 )
 
+// serverName is in every node's certificate, for other programs, which cannot check one without a name.
+const serverName = "spindle-node"
+
 func newSerial() uint64 { return binary.LittleEndian.Uint64(random(8)) | 1 }
 
 func random(size int) []byte {
@@ -47,6 +50,7 @@ func (a *Authority) certify(e *entry) ([]byte, error) {
 	}
 	if e.Role == RoleNode {
 		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
+		template.DNSNames = []string{serverName}
 	}
 	return x509.CreateCertificate(rand.Reader, template, a.certificate, ed25519.NewKeyFromSeed(e.Secret).Public(), a.key)
 }

@@ -11,8 +11,8 @@ import (
 	"net/netip"
 )
 
-// AdminHeader must be on every request to the admin port but that for the status. A web page
-// cannot add it.
+// AdminHeader must be on every request to the admin port but those for the status, metrics and
+// health. A web page cannot add it.
 const AdminHeader = "Spindle-Admin"
 
 type callerKey struct{}

@@ -1,0 +1,208 @@
+package appliance
+
+import (
+	"bufio"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/spindle/spindle/appliance/exchange"
+	"github.com/spindle/spindle/busyspin"
+	"github.com/spindle/spindle/internal/testenv"
+	"github.com/spindle/spindle/netpath/client"
+)
+
+// scraper keeps one connection, and makes little garbage of its own.
+type scraper struct {
+	net.Conn
+	answers *bufio.Reader
+}
+
+func newScraper(t *testing.T, n *Node) scraper {
+	conn, err := net.Dial("tcp", n.admin.addr().String())
+	succeeds(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return scraper{conn, bufio.NewReader(conn)}
+}
+
+func (s scraper) scrape(t *testing.T) {
+	_, err := io.WriteString(s, "GET /metrics HTTP/1.1\r\nHost: node\r\nAccept: text/plain;version=0.0.4\r\nAccept-Encoding: gzip\r\n\r\n")
+	succeeds(t, err)
+	response, err := http.ReadResponse(s.answers, nil)
+	succeeds(t, err)
+	defer response.Body.Close()
+	if size, err := io.Copy(io.Discard, response.Body); err != nil || size < 20_000 {
+		t.Fatalf("%s with %d bytes: %v", response.Status, size, err)
+	}
+}
+
+func TestAScrapeMakesLittleGarbage(t *testing.T) {
+	const scrapes, limit = 50, 48 << 10
+	nodes, _ := startMembers(t)
+	s := newScraper(t, nodes[0])
+	var before, after runtime.MemStats
+	for range 10 { // Until the sheets are made, and the cluster is quiet.
+		runtime.ReadMemStats(&before)
+		for range scrapes {
+			s.scrape(t)
+		}
+		if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc < scrapes*limit {
+			t.Logf("%d bytes a scrape", (after.TotalAlloc-before.TotalAlloc)/scrapes)
+			return
+		}
+	}
+	t.Errorf("a scrape allocates %d bytes", (after.TotalAlloc-before.TotalAlloc)/scrapes)
+}
+
+// parkCounter is a stage that counts the times that its thread gave up its CPU. It leaves out those just
+// after the machine itself has stopped the thread for so long that the runtime preempts it.
+type parkCounter struct {
+	lastNs, stalledNs, switches int64
+	parks                       atomic.Int64
+}
+
+func (c *parkCounter) Poll(int64) int {
+	const stallNs = int64(5 * time.Millisecond)
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage)
+	nowNs := busyspin.Now()
+	if nowNs-c.lastNs > stallNs {
+		c.stalledNs = nowNs
+	}
+	if usage.Nvcsw != c.switches && nowNs-c.stalledNs > stallNs {
+		c.parks.Add(1)
+	}
+	c.switches, c.lastNs = usage.Nvcsw, nowNs
+	return 0
+}
+
+// startSpinning returns a node whose stages spin on one thread, and a parkCounter after them. It
+// swaps the runners, since a configuration that spins must pin, which would confine the other tests for good.
+func startSpinning(t *testing.T) (*Node, *parkCounter) {
+	free, counter := netip.MustParseAddrPort("127.0.0.1:0"), new(parkCounter)
+	c := Config{Data: t.TempDir(), Listen: free, Feed: free, Admin: free, Log: slog.New(slog.DiscardHandler)}
+	c.Threads = []Thread{{Stages: PlanRequest(c).Stages}}
+	spinner, err := busyspin.NewWaiter(busyspin.Options{Strategy: busyspin.Spin})
+	succeeds(t, err)
+	t.Cleanup(func() { succeeds(t, spinner.Close()) })
+	n, err := Start(t.Context(), c, exchange.New)
+	succeeds(t, err)
+	t.Cleanup(func() { succeeds(t, n.Stop()) })
+	n.threads.stop()
+	for i, thread := range n.threads.all {
+		var stages []busyspin.Stage
+		for _, name := range thread.Stages {
+			stages = append(stages, n.pipeline.Stage(name))
+		}
+		waiter := thread.waiter
+		if i == 0 {
+			waiter, stages, thread.Stages = spinner, append(stages, counter), append(slices.Clone(thread.Stages), "counter")
+		}
+		thread.runner = busyspin.NewRunner(waiter, stages...)
+		n.threads.running.Go(func() { thread.run(make(chan error, 1)) })
+	}
+	return n, counter
+}
+
+func worldStops() (count uint64) {
+	samples := []metrics.Sample{{Name: "/sched/pauses/total/gc:seconds"}, {Name: "/sched/pauses/total/other:seconds"}}
+	metrics.Read(samples)
+	for _, stops := range slices.Concat(samples[0].Value.Float64Histogram().Counts, samples[1].Value.Float64Histogram().Counts) {
+		count += stops
+	}
+	return count
+}
+
+// stageAllocations needs a MemProfileRate of 1.
+func stageAllocations() (count int64) {
+	runtime.GC() // It publishes the profile.
+	size, _ := runtime.MemProfile(nil, true)
+	records := make([]runtime.MemProfileRecord, 2*size+100)
+	size, _ = runtime.MemProfile(records, true)
+	for _, r := range records[:size] {
+		if slices.ContainsFunc(r.Stack(), func(pc uintptr) bool { return strings.HasSuffix(runtime.FuncForPC(pc).Name(), "(*Runner).Run") }) {
+			count += r.AllocObjects
+		}
+	}
+	return count
+}
+
+func TestScrapingTenTimesASecondAddsNoParkAndNoAllocationToAStage(t *testing.T) {
+	testenv.Slow(t)
+	const scrapes, ordersBetween = 15, 20
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // As under Run.
+	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
+	runtime.MemProfileRate = 1
+	n, counter := startSpinning(t)
+	atStart := stageAllocations()
+	session, err := client.Dial(t.Context(), client.Options{Addrs: []netip.AddrPort{n.Status().Listen}, Window: ordersBetween})
+	succeeds(t, err)
+	defer session.Close()
+	s := newScraper(t, n)
+	round := func() {
+		for range ordersBetween {
+			_, err := client.Send(session, exchange.Cancel{ID: 1})
+			succeeds(t, err)
+		}
+		for scraped := false; session.InFlight() > 0 || !scraped; scraped = true {
+			_, err := session.Poll(t.Context(), time.Millisecond, func(*client.Reply) {})
+			if succeeds(t, err); !scraped {
+				s.scrape(t)
+			}
+		}
+	}
+	if round(); stageAllocations() == atStart {
+		t.Fatal("opening a session allocates in a stage, and that was not counted")
+	}
+	// The kernel may park a thread for reasons of its own, such as a page fault. A scrape would in every try.
+	for try := 1; ; try++ {
+		allocations := stageAllocations()
+		round() // The collection's parks are counted by now.
+		parks, stops, tick := counter.parks.Load(), worldStops(), time.Tick(time.Second/10)
+		for range scrapes {
+			<-tick
+			round()
+		}
+		parks, stops = counter.parks.Load()-parks, worldStops()-stops
+		allocations = stageAllocations() - allocations
+		t.Logf("%d scrapes: %d parks, %d stops of the world, %d allocations in stages", scrapes, parks, stops, allocations)
+		if parks == 0 && stops == 0 && allocations == 0 {
+			return
+		} else if try == 3 {
+			t.Fatal("the stages were disturbed")
+		}
+	}
+}
+
+func TestScrapingWakesNoSleepingStage(t *testing.T) {
+	const scrapes = 100
+	free := netip.MustParseAddrPort("127.0.0.1:0")
+	c := Config{Data: t.TempDir(), SegmentMiB: 1, FeedEvents: 1024, Listen: free, Feed: free, Admin: free, Log: slog.New(slog.DiscardHandler)}
+	for _, stage := range PlanRequest(c).Stages {
+		c.Threads = append(c.Threads, Thread{Stages: []string{stage}})
+	}
+	n, err := Start(t.Context(), c, exchange.New)
+	succeeds(t, err)
+	defer func() { succeeds(t, n.Stop()) }()
+	s := newScraper(t, n)
+	for range scrapes {
+		s.scrape(t)
+	}
+	for _, thread := range n.threads.all {
+		if turns := thread.runner.Progress(); naps[thread.Stages[0]] == 0 && turns > 10 {
+			t.Errorf("%v took %d turns", thread.Stages, turns)
+		}
+	}
+}
