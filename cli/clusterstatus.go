@@ -27,8 +27,12 @@ func describeMembers(w io.Writer, c *appliance.ClusterStatus) {
 	}
 	for _, m := range c.Members {
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%v\t%v\t%v\n", m.Name, choose(m.Name == c.Primary, "primary", m.Role.String()), choose(m.Votes, "yes", "no"),
-			memberState(m), choose(m.Answers && m.Role != ha.Witness, number(m.Lag), "-"), m.Requests, m.Admin, m.Link)
+			memberState(m), memberLag(m), m.Requests, m.Admin, m.Link)
 	}
+}
+
+func memberLag(m appliance.MemberStatus) string {
+	return choose(m.Answers && m.Role != ha.Witness, number(m.Lag), "-")
 }
 
 func memberState(m appliance.MemberStatus) string {

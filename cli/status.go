@@ -15,12 +15,24 @@ import (
 
 type statusCommand struct {
 	remoteFlag
+	Watch bool          `help:"Show the pipeline and every node of the cluster, until interrupted. With --json, print an object to a line."`
+	Every time.Duration `default:"1s" help:"How often --watch looks, from 100ms to 1h."`
 	jsonFlag
+}
+
+func (c *statusCommand) Validate() error {
+	if c.Every < 100*time.Millisecond || c.Every > time.Hour {
+		return fmt.Errorf("--every %v: use from 100ms to 1h", c.Every)
+	}
+	return nil
 }
 
 func (*statusCommand) Help() string { return example("status --admin 10.0.0.5:7402 --json") }
 
 func (c *statusCommand) Run(env *environment) error {
+	if c.Watch {
+		return c.watch(env)
+	}
 	status, err := c.node().Status(env.ctx)
 	if err != nil {
 		return err
