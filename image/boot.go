@@ -135,11 +135,13 @@ func (s *System) notice(text string) {
 }
 
 func mountKernelFileSystems() error {
-	return errors.Join(
+	err := errors.Join(
 		mount("proc", "/proc", "proc", inert),
 		mount("sysfs", "/sys", "sysfs", inert),
 		mount("devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID),
 	)
+	_ = mount("debugfs", "/sys/kernel/debug", "debugfs", inert) // Without it, the preemption mode cannot be read back.
+	return err
 }
 
 func (s *System) loadFileSystems() error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"slices"
 
@@ -62,12 +63,17 @@ func (n Network) links() []Link {
 	return append([]Link{{Interface: n.Interface, VLAN: n.VLAN, Address: n.Address, Gateway: n.Gateway}}, n.More...)
 }
 
+// networkLog warns on the screen too: without a network, nobody can ask for the log.
+func (s *System) networkLog() *slog.Logger {
+	return slog.New(slog.NewMultiHandler(s.log.Handler(), slog.NewTextHandler(screen{}, &slog.HandlerOptions{Level: slog.LevelWarn})))
+}
+
 func (s *System) mainCandidates(n Network) ([]*network.NIC, error) {
 	var taken []string
 	for _, link := range n.More {
 		taken = append(taken, link.Interface)
 	}
-	return network.Candidates(s.log, s.nicsDue, n.Interface, taken...)
+	return network.Candidates(s.networkLog(), s.nicsDue, n.Interface, taken...)
 }
 
 // LikelyNIC names the NIC that the main link will have if all have a cable. It changes nothing.
@@ -92,7 +98,7 @@ func (s *System) Connect(ctx context.Context, n Network) ([]Connection, error) {
 	var main *network.NIC
 	candidates, failures := s.mainCandidates(n)
 	if failures == nil {
-		main, failures = network.Open(ctx, s.log, candidates)
+		main, failures = network.Open(ctx, s.networkLog(), candidates)
 	}
 	var up []Connection
 	for rank, link := range n.links() {
@@ -113,7 +119,7 @@ func (s *System) Connect(ctx context.Context, n Network) ([]Connection, error) {
 
 // furtherNIC does not wait for a cable: a peer at its other end may be switched off.
 func (s *System) furtherNIC(identity string) (*network.NIC, error) {
-	found, err := network.Candidates(s.log, s.nicsDue, identity)
+	found, err := network.Candidates(s.networkLog(), s.nicsDue, identity)
 	if err == nil {
 		err = found[0].Up()
 	}

@@ -1,12 +1,12 @@
 package image
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -61,7 +61,7 @@ func Halt(log *slog.Logger, err error) {
 	if IsInit() {
 		// Go's runtime exits on these.
 		signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGPIPE)
-		showOnScreen(fmt.Sprintf("Spindle has halted: %v\n", err))
+		fmt.Fprintf(screen{}, "\nSpindle has halted: %v\n", err)
 		go unix.Sync() // A failed disk must not hold up the report.
 	}
 	for {
@@ -74,16 +74,18 @@ func Halt(log *slog.Logger, err error) {
 func Show(text string) {
 	if IsInit() {
 		fmt.Fprint(os.Stderr, text)
-		showOnScreen(text)
+		fmt.Fprint(screen{}, "\n", text)
 	}
 }
 
-// showOnScreen writes to the display, which init's output, on the serial port, does not reach.
-func showOnScreen(text string) {
-	screen, err := os.OpenFile("/dev/tty0", os.O_WRONLY|unix.O_NOCTTY, 0)
+// screen is the display, which init's output, on the serial port, does not reach.
+type screen struct{}
+
+func (screen) Write(text []byte) (int, error) {
+	tty, err := os.OpenFile("/dev/tty0", os.O_WRONLY|unix.O_NOCTTY, 0)
 	if err != nil {
-		return
+		return 0, err
 	}
-	defer screen.Close()
-	fmt.Fprint(screen, "\n", strings.ReplaceAll(text, "\x1b", "?"))
+	defer tty.Close()
+	return tty.Write(bytes.ReplaceAll(text, []byte("\x1b"), []byte("?")))
 }

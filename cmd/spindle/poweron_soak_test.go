@@ -51,7 +51,8 @@ func TestSoakOneImageTunesThreeXeons(t *testing.T) {
 		has := func(state tuning.State, where string) bool {
 			return slices.ContainsFunc(findings, func(f tuning.Finding) bool { return f.State == state && strings.Contains(f.Where[0], where) })
 		}
-		if !has(tuning.OK, "cpu/isolated") || !has(tuning.OK, "cpu/nohz_full") || !has(tuning.OK, "nr_hugepages") || !has(tuning.Absent, "cpufreq") {
+		if !has(tuning.OK, "cpu/isolated") || !has(tuning.OK, "cpu/nohz_full") || !has(tuning.OK, "nr_hugepages") ||
+			!has(tuning.OK, "sched/preempt") || !has(tuning.Absent, "cpufreq") {
 			t.Errorf("%s: %+v", xeon.profile, findings)
 		}
 		t.Logf("%s", here.run(t, "status", "--admin", s.admin.String()))
