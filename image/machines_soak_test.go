@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"image/png"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -83,6 +86,44 @@ func TestSoakBootsOverTheNetworkWithASASDisk(t *testing.T) {
 func TestSoakBootsTheRealtimeKernel(t *testing.T) {
 	image := buildStock(t, BuildOptions{Init: spindleProgram(t), Config: []byte(untunedConfig), Realtime: true, Cmdline: "loglevel=6"})
 	bootUntil(t, RunOptions{Image: image}, "PREEMPT_RT", serving)
+}
+
+func TestSoakABadConfigurationStaysOnTheScreen(t *testing.T) {
+	const fault = `  fault      spindle.toml on the configuration partition: line 1: unknown key "netwrk"`
+	image := buildStock(t, BuildOptions{Init: spindleProgram(t), Config: []byte("[netwrk]\n")})
+	ctx, stop := context.WithTimeout(t.Context(), 15*time.Minute)
+	defer stop()
+	waiting, repeated := context.WithCancel(ctx)
+	defer repeated()
+	// The repetition comes after a minute, which is as long as the watchdog lasts unfed.
+	console := &consoleWatch{phrases: []string{fault, fault}, done: repeated}
+	guest, err := Start(ctx, RunOptions{Image: image, Cores: 1, Screen: true, Watchdog: true, Reboot: true, Console: console})
+	must(t, err)
+	<-waiting.Done()
+	picture := filepath.Join(t.TempDir(), "screen.png")
+	must(t, ctx.Err(), guest.Screenshot(picture), guest.PowerButton(), guest.Wait(), ctx.Err())
+	if shown := inkOf(t, picture); !strings.Contains(shown, regexp.MustCompile(`\S`).ReplaceAllString(fault, "#")) || guest.Resets() > 0 {
+		t.Errorf("after %d resets, the screen has:\n%s", guest.Resets(), shown)
+	}
+}
+
+// inkOf returns a console's text with a # for each character, since it knows no font.
+func inkOf(t *testing.T, picture string) string {
+	const width, height = 8, 16
+	screen, err := png.Decode(bytes.NewReader(read(t, picture)))
+	must(t, err)
+	var rows [][]byte
+	for y := range screen.Bounds().Dy() {
+		if y%height == 0 {
+			rows = append(rows, bytes.Repeat([]byte{' '}, screen.Bounds().Dx()/width))
+		}
+		for x := range screen.Bounds().Dx() {
+			if red, _, _, _ := screen.At(x, y).RGBA(); red > 0 {
+				rows[y/height][x/width] = '#'
+			}
+		}
+	}
+	return string(bytes.Join(rows, []byte("\n")))
 }
 
 // Debian's OVMF comes with a published key for tests, and variables in which it is enrolled.

@@ -153,7 +153,7 @@ address = "192.0.2.10/24"
 }
 
 func TestSoakBootsWithoutKexec(t *testing.T) {
-	s := flashServer(t, "", "--cmdline", "sysctl.kernel.kexec_load_disabled=1")
+	s := flashServer(t, "max_spinners = 1", "--cmdline", "sysctl.kernel.kexec_load_disabled=1")
 	refused := s.powerOn()
 	expectLine(t, refused.Missing, "kexec refused the kernel")
 	expectLine(t, refused.Missing, "This tuning is not in effect")
@@ -169,6 +169,16 @@ func TestSoakBootsWithoutKexec(t *testing.T) {
 	if fetched.Machine.Slot != "" || fetched.Host.Manifest.ID != manifestOf(t, s.Image).ID || fetched.Committed < committed {
 		t.Errorf("%d inputs of %d, on %+v", fetched.Committed, committed, fetched.Machine)
 	}
+
+	wanted, err := appliance.Remote{Admin: s.admin}.CheckTuning(t.Context())
+	must(t, err)
+	tuned := filepath.Join(t.TempDir(), "tuned")
+	here.run(t, "image", "build", "-o", tuned+".img", "--cmdline", wanted.Cmdline)
+	s.NetBoot = tuned + ".efi"
+	if status := s.powerOn(); status.Machine.Restarted || !status.Threads[0].Isolated {
+		t.Errorf("with the line that it asked for: %+v", status.Machine)
+	}
+	here.run(t, "tune", "check", "--admin", s.admin.String())
 	s.takeOrders()
 }
 
