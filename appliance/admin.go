@@ -33,7 +33,7 @@ const (
 // What travels as JSON on the admin port.
 type (
 	adminQuestion interface {
-		nothing | accessList | followOrder | order | configOrder | slotOrder | benchOrder
+		nothing | accessList | followOrder | order | configOrder | slotOrder | benchOrder | skipOrder
 		arguments() string
 	}
 	adminResult interface {
@@ -88,6 +88,7 @@ func (n *Node) adminRoutes() http.Handler {
 		return n.Status(), nil
 	}))
 	routes.Handle("POST /follow", logged(n, "follow", n.follow))
+	routes.Handle("POST /skip", n.serveSkip())
 	routes.Handle("POST /keys", logged(n, "keys push", n.takeAccessList))
 	routes.Handle("POST /cluster/init", logged(n, "cluster init", obeying(n, n.found)))
 	routes.Handle("POST /cluster/add", logged(n, "cluster add", obeying(n, n.add)))

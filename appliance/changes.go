@@ -128,7 +128,7 @@ func (n *Node) Watch(ctx context.Context) iter.Seq[Change] { return n.changes.fr
 
 func (n *Node) noteStanding(ended bool) {
 	if n.member == nil {
-		n.changes.note(Change{Node: n.name(), Role: Primary, AtRisk: true}, ended)
+		n.changes.note(n.loneStanding(), ended)
 		return
 	}
 	v := n.view()

@@ -135,7 +135,7 @@ func (n *Node) clusterParts() *pipeline.Cluster {
 	m.unclean = true
 	m.mesh.Accept()
 	return &pipeline.Cluster{
-		Options: ha.Options{Settings: c.settings(), Self: self, Ships: c.ShipSnapshots}, Network: m.mesh, Snapshots: n.keeper,
+		Options: ha.Options{Settings: c.settings(), Self: self, Ships: c.ShipSnapshots}, Network: m.mesh, Snapshots: n.keeper, Learnt: n.cure.learn,
 		Changed: func() {
 			select {
 			case m.changed <- struct{}{}:
@@ -189,7 +189,9 @@ func (n *Node) leave(ctx context.Context) error {
 			return v.Record.Primary == target && v.Joined && (!v.Record.IsPair() || v.Record.Settled())
 		})
 	}
-	_ = n.pipeline.Pause(patient) // What is left in flight is resent.
+	if n.view().Halted == nil { // Else what is in flight will never be committed.
+		_ = n.pipeline.Pause(patient) // What is left is resent.
+	}
 	if err := n.pipeline.Command(ctx, func(node *ha.Node) error { node.Stop(); return nil }); err != nil {
 		return err
 	}

@@ -169,7 +169,7 @@ func (n *Node) clusterAlarms(v *pipeline.View) (alarms []string) {
 	r := v.Record
 	switch {
 	case v.Halted != nil:
-		alarm("this node has halted, and only votes: %v", v.Halted)
+		alarm("this node has halted, and only votes: %s", firstLine(v.Halted.Error()))
 	case v.Stalled:
 		alarm("this node's journal or service has made no progress for %v: check its disk", v.Settings.StallTimeout)
 	case v.Obstacle == ha.NotAReplica:

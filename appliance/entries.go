@@ -42,12 +42,15 @@ type Entry struct {
 	// Type is the name of the message's struct. The node's own start with "node.".
 	Type   string
 	Values []Value
+	// Skipped is true of an input that the service was not given, by an operator's order.
+	Skipped bool
 }
 
 // Value is one field of a message. Unless IsText, Text is a number or a bool as JSON writes it.
 type Value struct {
-	Name, Text string
-	IsText     bool
+	Name   string `json:"name"`
+	Text   string `json:"text"`
+	IsText bool   `json:"is_text"`
 }
 
 // Entries reads inputs or events in order.
@@ -155,7 +158,7 @@ func (e *Entries) Each(ctx context.Context, visit func(*Entry) error) error {
 		each = e.eachEvent
 	}
 	if err := each(ctx, visit); err != nil {
-		return err
+		return explainPoison(err)
 	}
 	if e.cut {
 		return nil
@@ -164,8 +167,13 @@ func (e *Entries) Each(ctx context.Context, visit func(*Entry) error) error {
 }
 
 func (e *Entries) eachInput(ctx context.Context, visit func(*Entry) error) error {
-	_, err := replay.Range(ctx, e.Dir, e.From, e.To, func(r *journal.Record) error {
+	skipped, err := snapshot.In(e.Dir).Skips()
+	if err != nil {
+		return err
+	}
+	_, err = replay.Range(ctx, e.Dir, e.From, e.To, func(r *journal.Record) error {
 		e.begin(r)
+		e.entry.Skipped = skipped.Covers(r)
 		return e.decode(r.Type, r.Payload(), visit)
 	})
 	return err

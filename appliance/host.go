@@ -144,7 +144,9 @@ func (h *host) work(ctx context.Context) {
 	for ctx.Err() == nil {
 		var job func(context.Context)
 		if fault == nil {
-			job, fault = h.serve(ctx, c)
+			if job, fault = h.serve(ctx, c); job == nil && fault == nil {
+				continue // It has an input to skip.
+			}
 		}
 		if job == nil && ctx.Err() == nil {
 			h.log.Error("halted", "fault", fault)
@@ -185,7 +187,7 @@ func (h *host) openDesk(ctx context.Context, c Config) (closeDesk func(), err er
 	}, nil
 }
 
-// serve returns once the node has stopped: for a fault, for a job, or because ctx has ended.
+// serve returns once the node has stopped: for a fault, for a job, to skip an input, or because ctx has ended.
 func (h *host) serve(ctx context.Context, c Config) (job func(context.Context), fault error) {
 	h.enter(HostStarting, nil)
 	n, err := startAt(ctx, c, h.newService, h.glance().desk)
@@ -203,6 +205,7 @@ func (h *host) serve(ctx context.Context, c Config) (job func(context.Context), 
 	case job = <-h.jobs:
 	case <-ctx.Done():
 	case <-n.Failed():
+	case <-n.Rebuild():
 	}
 	h.log.Info("stopping")
 	h.enter(HostStopping, nil)

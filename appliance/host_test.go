@@ -40,7 +40,7 @@ func TestABuildThatIsNotHealthyGivesWayToTheOld(t *testing.T) {
 		build, why string
 		within     time.Duration
 	}{
-		{"crashes", "it crashed", longTime}, {"allergic", "it halted: replay", longTime}, {"has no driver", "not serving within 1s", time.Second},
+		{"crashes", "it crashed", longTime}, {"allergic", "it halted: input", longTime}, {"has no driver", "not serving within 1s", time.Second},
 	} {
 		status, err := s.Upgrade(t.Context(), fakeBuild(c.build), c.within, nil)
 		if failsWith(t, err, c.why); status.Slots.Running.Build != BuildID(fakeBuild("first")) || status.State != HostServing {
@@ -94,8 +94,6 @@ func TestAPoisonInputHaltsUntilAnUpgrade(t *testing.T) {
 	if err != nil || status.Role != Halted || !strings.Contains(status.Host.Fault, "panicked: poisoned") {
 		t.Fatalf("%+v, %v", status.Host, err)
 	}
-	_, err = s.Pause(t.Context())
-	failsWith(t, err, "it has halted")
 	copied, err := archive.Backup(t.Context(), s.Admin, filepath.Join(t.TempDir(), "copy"), archive.BackupOptions{})
 	if err != nil || !strings.Contains(status.Host.Fault, fmt.Sprintf("input %d ", copied.Last)) {
 		t.Errorf("the backup ends at %d, and not with the poison: %v", copied.Last, err)
@@ -114,6 +112,31 @@ func TestAPoisonInputHaltsUntilAnUpgrade(t *testing.T) {
 	s.expectNudges(3)
 	_, err = s.Rollback(t.Context(), longTime, nil)
 	failsWith(t, err, "it halted")
+}
+
+func TestAPoisonInputIsSkippedWithoutAReboot(t *testing.T) {
+	s := servingFake(t)
+	s.upset(nudge{Poison: true}, HostHalted, 1)
+	_, err := s.Reboot(t.Context(), longTime, nil)
+	succeeds(t, err)
+	s.await(HostHalted, 2)
+	status, err := s.Status(t.Context())
+	succeeds(t, err)
+	copied := filepath.Join(t.TempDir(), "copy")
+	_, err = archive.Backup(t.Context(), s.Admin, copied, archive.BackupOptions{})
+	succeeds(t, err)
+	_, err = Replay(t.Context(), copied, s.host.Load().newService, 0)
+	if p, ok := errors.AsType[*Poison](err); !ok || p.input() != status.Poison.input() {
+		t.Fatalf("the backup replays to %v, and the node has %v", err, status.Poison)
+	}
+
+	_, err = s.Skip(t.Context(), status.Poison.Sequence, true, nil)
+	succeeds(t, err)
+	s.await(HostServing, 2)
+	s.expectNudges(2)
+	_, err = s.Upgrade(t.Context(), fakeBuild("mended"), longTime, nil)
+	succeeds(t, err)
+	s.expectNudges(3)
 }
 
 func TestADamagedJournalIsBackedUpAsFarAsItIsSound(t *testing.T) {
@@ -342,6 +365,9 @@ func TestAClusterIsUpgradedNodeByNode(t *testing.T) {
 
 	// A member that halts must not save the state that a panic has left.
 	b.upset(nudge{Poison: true}, HostHalted, 4)
-	_, err = b.Snapshot(t.Context())
-	failsWith(t, err, "cannot be trusted")
+	status, err := b.Status(t.Context())
+	succeeds(t, err)
+	if taken, err := b.Snapshot(t.Context()); err != nil || taken.Sequence != status.Poison.Sequence-1 {
+		t.Errorf("a snapshot at %d, with the poison at %d: %v", taken.Sequence, status.Poison.Sequence, err)
+	}
 }

@@ -96,6 +96,8 @@ func (h *host) glance() glance {
 		defer r.member.mu.Unlock()
 		r.pipeline.View(&r.member.watched)
 		g.see(&r.member.watched)
+	case r != nil && r.pipeline.Poison() != nil:
+		g.role, g.state, g.fault, g.health = Halted, HostHalted, r.pipeline.Poison(), reachable
 	case r != nil:
 		g.role, g.health = Primary, working
 	case g.state == HostHalted && g.desk != nil:

@@ -40,6 +40,7 @@ type Node struct {
 	changes    *changes
 	readers    []*feedReader
 	logbook    *logbook
+	cure       *cure
 	desk       *Node // A host's, whose admin port, keys and log this one shares. Else nil.
 
 	soundFrom atomic.Uint64 // For archive.Source.
@@ -57,13 +58,13 @@ func Start(ctx context.Context, c Config, newService func() service.Service) (*N
 }
 
 func startAt(ctx context.Context, c Config, newService func() service.Service, desk *Node) (*Node, error) {
-	n := &Node{config: c.withDefaults(loopback), newService: newService, changes: newChanges(), desk: desk}
+	n := &Node{config: c.withDefaults(loopback), newService: newService, changes: newChanges(), cure: newCure(), desk: desk}
 	n.logbook = &logbook{dir: filepath.Join(n.config.Data, logDir)}
 	n.alive, n.fail = context.WithCancelCause(context.Background())
 	steps := []func() error{
 		n.config.checkExposure, n.openKeys, n.openPath, n.openAdmin, n.openMember, n.planThreads,
 		func() error { return machine.Contain(func() error { return n.recover(ctx) }) },
-		n.attachKeys, n.makeKeeper, n.startStages, n.followKeys, n.startKeeper, n.followChanges, n.startFollowing,
+		n.saveLearntAtStop, n.attachKeys, n.makeKeeper, n.startStages, n.followKeys, n.startKeeper, n.followChanges, n.followPoison, n.startFollowing,
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
@@ -116,7 +117,7 @@ func (n *Node) startStages() error {
 	}
 	n.pipeline, err = pipeline.New(pipeline.Parts{
 		State: n.state, Path: n.path, Clock: wallClock, Monotonic: busyspin.Now, Feed: feed, Waiters: n.threads.waiters(), Fail: n.fail,
-		Keys: n.clientKeys(), Cluster: n.clusterParts(),
+		Keys: n.clientKeys(), Cluster: n.clusterParts(), Poisoned: n.cure.notePoison,
 	})
 	if err != nil {
 		return err
@@ -140,6 +141,7 @@ func (n *Node) makeKeeper() error {
 	c := &n.config
 	n.keeper = keeper.New(keeper.Options{
 		Source: n.source(), NewService: n.newService, Base: n.state.Base, Peers: n.keeperPeers, Log: c.Log,
+		Poison:        func() *machine.Poison { return n.pipeline.Poison() },
 		SnapshotEvery: uint64(*c.SnapshotEveryMiB) << 20, KeepWholeJournal: c.KeepWholeJournal,
 		Archive: c.Archive, WaitForBackup: c.RetentionWaitsForBackup, ScrubEvery: c.ScrubEvery.Duration,
 	})
@@ -181,7 +183,8 @@ func (n *Node) Pause(ctx context.Context) error { return n.pipeline.Pause(ctx) }
 // Resume ends a pause.
 func (n *Node) Resume() { n.pipeline.Resume() }
 
-// Failed is closed when the node has met a fault. Stop returns it.
+// Failed is closed when the node has met a fault. Stop returns it. A panic in a handler is none: the
+// node halts, and Status has the [Poison].
 func (n *Node) Failed() <-chan struct{} { return n.alive.Done() }
 
 // Stop answers the inputs in flight, and releases everything. A primary first hands over to a

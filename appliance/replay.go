@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/appliance/internal/replay"
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/journal"
@@ -35,7 +36,7 @@ type Digests struct {
 // Replay applies as much as it can of a data directory or an archive, live or not, to a new
 // instance of a service: from the first input, or else from the oldest snapshot, up to a sequence
 // or with 0 to the end. For a member that has stopped cleanly, that is its commit point. It changes
-// nothing on disk.
+// nothing on disk. If a handler panics, the error is a [*Poison].
 func Replay(ctx context.Context, dir string, newService func() service.Service, to uint64) (Digests, error) {
 	commit, err := findCommitPoint(dir, to)
 	if err != nil {
@@ -50,10 +51,10 @@ func Replay(ctx context.Context, dir string, newService func() service.Service, 
 		err = catchUp(ctx, dir, base, first, to, base.Apply)
 	}
 	if err != nil {
-		return Digests{}, err
+		return Digests{}, explainPoison(err)
 	}
 	state := sha256.New()
-	if err := base.SaveService(state); err != nil {
+	if err := machine.Contain(func() error { return base.SaveService(state) }); err != nil {
 		return Digests{}, fmt.Errorf("snapshot of the replayed service: %w", err)
 	}
 	last := base.Header().Sequence

@@ -9,18 +9,28 @@ import (
 	"time"
 
 	"github.com/spindle/spindle/appliance/service"
+	"github.com/spindle/spindle/netpath"
 )
 
-// Run serves until ctx ends or the node meets a fault. It takes the process over: see [Start],
-// and it collects garbage only when memory has grown.
+// Run serves until ctx ends or the node meets a fault. After a panic in a handler it stays up, halted,
+// and it goes on by itself if that input is skipped. It takes the process over: see [Start], and it
+// collects garbage only when memory has grown.
 func Run(ctx context.Context, c Config, newService func() service.Service) error {
+	for {
+		if again, err := runOnce(ctx, &c, newService); !again || err != nil {
+			return err
+		}
+	}
+}
+
+func runOnce(ctx context.Context, c *Config, newService func() service.Service) (again bool, err error) {
 	log := cmp.Or(c.Log, slog.Default())
 	slow := time.AfterFunc(time.Second, func() { log.Info("starting: a long journal takes a while to replay") })
-	n, err := Start(ctx, c, newService)
+	n, err := Start(ctx, *c, newService)
 	if slow.Stop(); errors.Is(err, context.Canceled) {
-		return nil
+		return false, nil
 	} else if err != nil {
-		return err
+		return false, err
 	}
 	defer collectRarely()()
 	announce(n.Status(), log)
@@ -28,8 +38,21 @@ func Run(ctx context.Context, c Config, newService func() service.Service) error
 	case <-ctx.Done():
 		log.Info("stopping")
 	case <-n.Failed():
+	case <-n.Rebuild():
+		log.Info("rebuilding the service, without the input that is skipped")
+		again = true
+		n.keepAddresses(c)
 	}
-	return n.Stop()
+	return again, n.Stop()
+}
+
+// keepAddresses matters where the configuration leaves the choice of a port to the kernel.
+func (n *Node) keepAddresses(c *Config) {
+	c.Listen, c.Feed, c.Admin = n.path.Addr(netpath.Requests), n.path.Addr(netpath.Feed), n.admin.addr()
+	if n.member != nil {
+		c.Cluster = new(*c.Cluster)
+		c.Cluster.Listen = n.member.mesh.Addr()
+	}
 }
 
 func announce(s Status, log *slog.Logger) {

@@ -32,6 +32,10 @@ type Status struct {
 	DiskBytes     uint64        `json:"disk_bytes"`
 	DiskFreeBytes uint64        `json:"disk_free_bytes"`
 	Flow          pipeline.Flow `json:"flow"`
+	// Poison is nil unless the node has halted on an input.
+	Poison *Poison `json:"poison"`
+	// Skipped are the inputs that the service is not given, by an operator's order.
+	Skipped []Skip `json:"skipped"`
 	// Cluster is nil for a lone node.
 	Cluster *ClusterStatus `json:"cluster"`
 	// Follows has each feed that the service follows.
@@ -101,6 +105,7 @@ func (n *Node) Status() Status {
 		s.Role, s.AtRisk, s.Cluster = roleIn(v), atRisk(v), n.clusterStatus(v)
 		s.Alarms = append(s.Alarms, n.clusterAlarms(v)...)
 	}
+	n.describePoison(&s)
 	if s.Keys = n.keySummary(); s.Keys != nil {
 		for _, warning := range s.Keys.Warnings {
 			s.Alarms = append(s.Alarms, "keys: "+warning)

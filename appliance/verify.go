@@ -39,6 +39,9 @@ func Verify(ctx context.Context, r Range) (Verified, error) {
 	if err != nil {
 		return v, err
 	}
+	if _, err := store.Skips(); err != nil {
+		return v, err
+	}
 	records := bufio.NewWriterSize(sum, 1<<16) // A hash cannot fail.
 	end, err := replay.Range(ctx, r.Dir, r.From, r.To, func(record *journal.Record) error {
 		if v.LastSequence = record.Sequence; v.FirstSequence == 0 {

@@ -38,6 +38,7 @@ type commands struct {
 	Pause    pauseCommand    `cmd:"" help:"Make a node refuse new requests, and wait until it is quiet."`
 	Resume   resumeCommand   `cmd:"" help:"End a pause."`
 	Follow   followCommand   `cmd:"" help:"Move the service's place in a feed that it follows."`
+	Skip     skipCommand     `cmd:"" help:"Have every node skip the input on which the service has panicked."`
 	Snapshot snapshotCommand `cmd:"" help:"Have a node save its state now."`
 	Backup   backupCommand   `cmd:"" help:"Copy a running node's journal and snapshots to an archive."`
 	Restore  restoreCommand  `cmd:"" help:"Make a data directory from an archive."`

@@ -85,6 +85,7 @@ func asText(w *bufio.Writer, _ []string, events bool) func(*appliance.Entry) err
 			fmt.Fprintf(w, "event %d of ", e.Event)
 		}
 		fmt.Fprintf(w, "%d %s client=%d session=%d number=%d ", e.Sequence, e.Time.Format(timeFormat), e.Client, e.Session, e.Number)
+		fmt.Fprint(w, choose(e.Skipped, "SKIPPED ", ""))
 		return endText(w, e)
 	}
 }
@@ -106,6 +107,7 @@ func asJSON(w *bufio.Writer, _ []string, events bool) func(*appliance.Entry) err
 		}
 		fmt.Fprintf(w, `"sequence":%d,"time":"%s","client":%d,"session":%d,"number":%d,`,
 			e.Sequence, e.Time.Format(timeFormat), e.Client, e.Session, e.Number)
+		fmt.Fprint(w, choose(e.Skipped, `"skipped":true,`, ""))
 		return endJSON(w, e)
 	}
 }
@@ -139,7 +141,8 @@ func asCSV(w *bufio.Writer, names []string, events bool) func(*appliance.Entry) 
 	text := func(n uint64) string { return strconv.FormatUint(n, 10) }
 	return func(e *appliance.Entry) error {
 		clear(row)
-		copy(row, []string{text(e.Event), text(e.Sequence), e.Time.Format(timeFormat), text(uint64(e.Client)), text(e.Session), text(e.Number), e.Type})
+		copy(row, []string{text(e.Event), text(e.Sequence), e.Time.Format(timeFormat), text(uint64(e.Client)), text(e.Session), text(e.Number),
+			choose(e.Skipped, "skipped ", "") + e.Type})
 		for _, v := range e.Values {
 			row[len(fixed)+slices.Index(names, v.Name)] = choose(v.IsText, spreadsheet.Text(v.Text), v.Text)
 		}

@@ -9,11 +9,12 @@ import (
 )
 
 type journalCommands struct {
-	Verify verifyCommand `cmd:"" help:"Check every checksum, and print a SHA-256 over the records."`
-	Dump   dumpCommand   `cmd:"" help:"Print decoded inputs or events for a person."`
-	Export exportCommand `cmd:"" help:"Print inputs or events as JSON Lines or CSV."`
-	Replay replayCommand `cmd:"" help:"Replay the inputs into a new instance of the service, and print its digests."`
-	Repair repairCommand `cmd:"" help:"Accept the loss that damage has caused, so that a node can start again."`
+	Verify  verifyCommand  `cmd:"" help:"Check every checksum, and print a SHA-256 over the records."`
+	Dump    dumpCommand    `cmd:"" help:"Print decoded inputs or events for a person."`
+	Export  exportCommand  `cmd:"" help:"Print inputs or events as JSON Lines or CSV."`
+	Replay  replayCommand  `cmd:"" help:"Replay the inputs into a new instance of the service, and print its digests."`
+	Compare compareCommand `cmd:"" help:"Replay the inputs with this build and another, and find the first on which they differ."`
+	Repair  repairCommand  `cmd:"" help:"Accept the loss that damage has caused, so that a node can start again."`
 }
 
 type rangeFlags struct {

@@ -85,6 +85,7 @@ func describeStatus(w io.Writer, s appliance.Status) {
 		}
 	}
 	list(w, "Alarms:", s.Alarms)
+	describePoison(w, s)
 	list(w, "Missing:", s.Missing)
 	list(w, "At start:", s.Notices)
 }

@@ -33,6 +33,7 @@ const (
 	RaftFrame     Kind = 3 // The sender's lineage (8), and a message.
 	InputsFrame   Kind = 4 // The attempt (8), the commit point (8), and records as in the journal.
 	SnapshotFrame Kind = 5 // The attempt (8) or 0, the sequence (8), the offset (8), the file's size (8), and its bytes.
+	SkipsFrame    Kind = 6 // The inputs that the sender skips, if any. It comes before its first Status.
 )
 
 // A frame is its body's size (4) and its kind (4), then the body and a tag of AES-GCM, and zeros to

@@ -8,6 +8,7 @@ import (
 	"io"
 	"unsafe"
 
+	"github.com/spindle/spindle/internal/skips"
 	"github.com/spindle/spindle/journal"
 )
 
@@ -39,6 +40,8 @@ func receive(from io.Reader, to sink) error {
 			err = errDamagedStream
 		case kind == offerFrame:
 			err = passOffer(body, to)
+		case kind == skipsFrame:
+			err = passSkips(body, to)
 		case kind == recordsFrame:
 			err = passRecords(body, to)
 		case kind == snapshotFrame && len(body) == 8:
@@ -91,6 +94,14 @@ func passOffer(body []byte, to sink) error {
 		return errDamagedStream
 	}
 	return to.begin(o)
+}
+
+func passSkips(body []byte, to sink) error {
+	l, err := skips.Parse(body)
+	if err != nil {
+		return errDamagedStream
+	}
+	return to.skip(l)
 }
 
 func passRecords(body []byte, to sink) error {

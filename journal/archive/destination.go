@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/spindle/spindle/internal/skips"
 )
 
 const (
@@ -57,7 +59,7 @@ func createWithin(dir string, build func(draft string) error) error {
 	if err := checkVacant(dir); err != nil {
 		return err
 	}
-	draft, parts := filepath.Join(dir, draftDir), []string{journalDir, snapshotDir, NewLineageFile}
+	draft, parts := filepath.Join(dir, draftDir), []string{journalDir, snapshotDir, skips.File, NewLineageFile}
 	err = inTurn(
 		func() error { return remove(dir, append(parts, draftDir)...) },
 		func() error { return publish(draft, filepath.Join(dir, identityFile), unfinished) },
@@ -74,7 +76,7 @@ func createWithin(dir string, build func(draft string) error) error {
 func checkVacant(dir string) error {
 	ignored := []string{draftDir}
 	if text, err := os.ReadFile(filepath.Join(dir, identityFile)); err == nil && string(text) == unfinished {
-		ignored = append(ignored, identityFile, journalDir, snapshotDir, NewLineageFile)
+		ignored = append(ignored, identityFile, journalDir, snapshotDir, skips.File, NewLineageFile)
 	}
 	names, err := contents(dir, ignored...)
 	if len(names) > 0 {

@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"io"
 
+	"github.com/spindle/spindle/internal/skips"
 	"github.com/spindle/spindle/journal"
 )
 
@@ -32,6 +33,7 @@ const (
 	pieceFrame                         // Bytes of that file; none at its end.
 	markFrame                          // The node's commit point. It is also the heartbeat.
 	endFrame                           // Nothing, or why the node cannot go on.
+	skipsFrame                         // The list of skipped inputs. It comes second.
 )
 
 var (
@@ -55,6 +57,11 @@ func (e *encoder) begin(o offer) (err error) {
 		return err
 	}
 	return e.emit(offerFrame)
+}
+
+func (e *encoder) skip(l skips.List) error {
+	e.frame = append(e.frame, l.Encode()...)
+	return e.emit(skipsFrame)
 }
 
 func (e *encoder) record(r *journal.Record) error {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spindle/spindle/internal/skips"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/snapshot"
 )
@@ -154,6 +155,7 @@ func (r *restore) build(draft string) error {
 		func() error { return r.copySnapshot(snapshot.In(draft)) },
 		func() error { return r.copyRecords(out) },
 		out.flush,
+		func() error { return r.copySkips(draft) },
 		func() error { return publish(filepath.Join(draft, draftDir), filepath.Join(draft, NewLineageFile), "") },
 	)
 	return errors.Join(err, out.log.Close())
@@ -173,6 +175,14 @@ func (r *restore) copySnapshot(to *snapshot.Store) error {
 	copied.CloseWithError(err)
 	<-done
 	return err
+}
+
+func (r *restore) copySkips(draft string) error {
+	l, err := r.snapshots.Skips()
+	if l = slices.DeleteFunc(l, func(s skips.Skip) bool { return s.Sequence > r.Last }); len(l) == 0 {
+		return err
+	}
+	return l.Save(draft)
 }
 
 func (r *restore) copyRecords(out *appender) error {

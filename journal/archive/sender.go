@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/spindle/spindle/internal/skips"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/snapshot"
 )
@@ -55,6 +56,8 @@ type digest [sha256.Size]byte
 // A snapshot comes after its record, except the one that a new archive starts from.
 type sink interface {
 	begin(offer) error
+	// skip gives all the inputs that the node skips. It comes before any record or snapshot.
+	skip(skips.List) error
 	record(*journal.Record) error
 	snapshot(sequence uint64, file io.Reader) error
 	// mark ends a run of records, which may be empty, and gives the node's commit point.
@@ -108,7 +111,11 @@ func send(ctx context.Context, src Source, r request, to sink) error {
 	if err != nil {
 		return err
 	}
-	if err := to.begin(o); err != nil {
+	skipped, err := s.snapshots.Skips() // A node ends its streams when it comes to skip another.
+	if err != nil {
+		return err
+	}
+	if err := inTurn(func() error { return to.begin(o) }, func() error { return to.skip(skipped) }); err != nil {
 		return err
 	}
 	if r.Last == 0 {

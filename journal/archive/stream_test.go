@@ -12,6 +12,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/spindle/spindle/internal/skips"
 	"github.com/spindle/spindle/journal"
 )
 
@@ -34,6 +35,7 @@ func (s *transcript) note(event string) error {
 }
 
 func (s *transcript) begin(o offer) error            { return s.note(fmt.Sprint(o)) }
+func (s *transcript) skip(l skips.List) error        { return s.note(fmt.Sprint(l)) }
 func (s *transcript) mark(committed uint64) error    { return s.note(fmt.Sprint(committed)) }
 func (s *transcript) record(r *journal.Record) error { return s.note(string(r.Bytes())) }
 

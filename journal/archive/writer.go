@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/spindle/spindle/internal/skips"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/snapshot"
 )
@@ -168,13 +169,31 @@ func (w *writer) startAfresh(o offer) error {
 		func() error { return err },
 		w.closeJournal,
 		func() error { return w.marker.save(w.dir) },
-		func() error { return remove(w.dir, journalDir, identityFile) },
+		func() error { return remove(w.dir, journalDir, identityFile, skips.File) },
 		func() error { return w.removeSnapshots(stale) },
 		func() (err error) {
 			w.out, err = openAppender(w.dir, o.Start)
 			return err
 		},
 	)
+}
+
+// skip refuses to mix snapshots that have applied an input with ones that have skipped it.
+func (w *writer) skip(theirs skips.List) error {
+	own, err := w.snapshots.Skips()
+	if err != nil {
+		return err
+	}
+	switch lacks, news := own.Without(theirs), theirs.Without(own); {
+	case len(lacks) > 0:
+		return fmt.Errorf("cannot continue the archive %s: it skips input %d, and the node does not: back up the primary", w.dir, lacks[0].Sequence)
+	case len(news) == 0:
+		return nil
+	case news[0].Sequence <= w.at.Snapshot:
+		return fmt.Errorf("cannot continue the archive %s: it has applied input %d, which the node skips: keep it, and back up to a new directory",
+			w.dir, news[0].Sequence)
+	}
+	return theirs.Save(w.dir)
 }
 
 func (w *writer) record(r *journal.Record) error {

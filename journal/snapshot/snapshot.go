@@ -16,6 +16,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/spindle/spindle/internal/disk"
+	"github.com/spindle/spindle/internal/skips"
 )
 
 const (
@@ -63,6 +64,9 @@ func (s *Store) List() (sequences []uint64, err error) {
 	}
 	return sequences, nil
 }
+
+// Skips returns the inputs that every replay of the data directory must skip.
+func (s *Store) Skips() (skips.List, error) { return skips.Load(s.disk, s.dataDir) }
 
 // Write saves what write produces, and returns the size of the file. The same state gives the
 // same bytes. The file gets its name only if each verifier accepts it, as read back from the disk.

@@ -37,6 +37,8 @@ type Options struct {
 	Base Taken
 	// Borrow stops the logic stage and lends its machine.
 	Borrow func(context.Context, func(*machine.Machine)) error
+	// Poison returns the input on which the node has halted, or nil. No snapshot passes it.
+	Poison func() *machine.Poison
 	// Peers is nil for a lone node.
 	Peers func() Peers
 	Log   *slog.Logger

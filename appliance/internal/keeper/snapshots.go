@@ -44,7 +44,7 @@ func (k *Keeper) due() bool {
 	if (k.SnapshotEvery == 0 && !s.urgent) || time.Now().Before(s.retryAt) {
 		return false
 	}
-	canMakeRoom := !k.KeepWholeJournal && (newest.Sequence < k.journal.Committed() || k.retention.allowed < newest.Sequence)
+	canMakeRoom := !k.KeepWholeJournal && (newest.Sequence < k.reach() || k.retention.allowed < newest.Sequence)
 	every := max(k.SnapshotEvery, uint64(newest.Bytes))
 	if k.peers().Shipping {
 		every *= shippedPatience
@@ -72,9 +72,17 @@ func (k *Keeper) snapshot(ctx context.Context) (Taken, error) {
 	return k.retention.newest(), nil
 }
 
-// take does nothing if the newest snapshot has all that is committed.
+// reach returns the last input that a snapshot can have.
+func (k *Keeper) reach() uint64 {
+	if p := k.Poison(); p != nil {
+		return p.Input.Sequence - 1
+	}
+	return k.journal.Committed()
+}
+
+// take does nothing if the newest snapshot has all that it can.
 func (k *Keeper) take(ctx context.Context) (rescued bool, err error) {
-	last := k.journal.Committed()
+	last := k.reach()
 	if last <= k.retention.newest().Sequence {
 		return false, nil
 	}

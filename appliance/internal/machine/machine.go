@@ -16,6 +16,7 @@ import (
 	"github.com/spindle/spindle/ha"
 	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
+	"github.com/spindle/spindle/internal/skips"
 	"github.com/spindle/spindle/internal/timers"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/netpath/wire"
@@ -40,6 +41,10 @@ type Machine struct {
 	timers    *timers.Queue
 	positions []Position // By name.
 
+	skips    skips.List
+	nextSkip uint64 // No input before it is skipped.
+
+	fired     timers.Timer // The last.
 	call      dispatch.Call
 	sink      dispatch.Sink
 	forgotten wire.Reply
@@ -150,6 +155,7 @@ func (m *Machine) applyOwn(r *journal.Record) error {
 		}
 	case r.Type == TypeTick && holds[Tick](r):
 		if t, due := m.timers.Take(r.TimeNs); due {
+			m.fired = t
 			m.notify(m.table.Handler(t.Type), append(m.whole[:0], t.Bytes()...), r)
 		}
 	case r.Type == TypeFollowed && r.Version == wire.LayoutVersion && len(r.Payload()) >= FollowedSize:
@@ -165,6 +171,9 @@ func (m *Machine) applyOwn(r *journal.Record) error {
 
 // notify runs a handler that answers nobody.
 func (m *Machine) notify(h *dispatch.Handler, message []byte, r *journal.Record) {
+	if m.isSkipped(r) {
+		return
+	}
 	m.call.Begin(0, m.version, r.TimeNs, (*summing)(m))
 	_ = h.Run(&m.call, h.Request.Whole(message, m.whole), nil) // Such a handler has no error.
 	m.nextEvent += uint64(m.call.Events())

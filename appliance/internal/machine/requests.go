@@ -56,6 +56,8 @@ func (m *Machine) applyRequest(r *journal.Record) (wire.Reply, error) {
 	m.call.Begin(s.Client, m.version, r.TimeNs, (*summing)(m))
 	var reply wire.Reply
 	switch h := m.table.Handler(r.Type); {
+	case m.isSkipped(r):
+		reply = m.reject(room, wire.CodePanicked, "the service panicked on this request, and an operator had it skipped: it had no effect")
 	case refusal(h, dispatch.Request, &wire.Request{Layout: r.Version, Payload: r.Payload()}, layout.Newest) == 0:
 		reply = m.run(h, r.Payload(), room)
 	case r.Type == TypeRefused && holds[Refused](r):

@@ -143,7 +143,7 @@ func (c *cursor) follow(b *replay.Base) error {
 	had, tail := c.block.had, c.bases.Journal.Tail(b.Header().Sequence+1)
 	defer tail.Close()
 	err := tail.Read(math.MaxUint64, func(r *journal.Record) error {
-		if _, err := b.Machine.Apply(r, c); err != nil {
+		if _, err := b.Try(r, c); err != nil {
 			return err
 		}
 		c.counts.inputs.Add(1)

@@ -10,6 +10,7 @@ import (
 	"github.com/spindle/spindle/appliance/internal/replay"
 	"github.com/spindle/spindle/ha"
 	"github.com/spindle/spindle/internal/cpu"
+	"github.com/spindle/spindle/internal/skips"
 	"github.com/spindle/spindle/ring"
 )
 
@@ -21,6 +22,9 @@ type Cluster struct {
 	// Changed, unless nil, is called on the replicate stage's thread when the View has a new role,
 	// record or risk. It must not block.
 	Changed func()
+	// Learnt is called there once, when the node has halted because its cluster skips inputs that it
+	// does not. It must not block.
+	Learnt func(skips.List)
 }
 
 // Snapshots is whatever keeps a member's snapshots.

@@ -40,6 +40,7 @@ type link struct {
 	heardNs int64
 	taken   int // Bytes of records in the present frame that are in the ring.
 	status  ha.Status
+	skips   linkSkips
 
 	stream  stream
 	shipped uint64 // The last snapshot that was offered.
@@ -47,6 +48,7 @@ type link struct {
 
 func (s *replicateStage) introduce() {
 	s.hello, _ = json.Marshal(s.node.Self()) // A Member has nothing that could fail.
+	s.skips = newSkipLists(s.state.Skips)
 	s.dial()
 }
 
@@ -124,6 +126,8 @@ func (s *replicateStage) take(l *link, kind ha.Kind, body []byte) bool {
 		return s.takeInputs(l, le.Uint64(body), le.Uint64(body[8:]), body[inputsHeader:])
 	case kind == ha.SnapshotFrame && len(body) >= chunkHeader:
 		return s.takeChunk(l, body)
+	case kind == ha.SkipsFrame:
+		s.takeSkips(l, body)
 	}
 	return true
 }
@@ -197,7 +201,7 @@ func (s *replicateStage) sendRaft(to ha.ID, message []byte) {
 }
 
 func (s *replicateStage) write(l *link, decided bool) (work int) {
-	if l.peer != nil {
+	if l.peer != nil && s.sendSkips(l) {
 		if body := l.Claim(statusSize); decided && body != nil {
 			if status := s.node.Tell(l.peer); status != nil {
 				l.Seal(ha.StatusFrame, append(body, layout.Bytes(status)...))

@@ -1,8 +1,6 @@
 package pipeline
 
 import (
-	"errors"
-	"fmt"
 	"sync/atomic"
 
 	"github.com/spindle/spindle/appliance/internal/machine"
@@ -103,16 +101,9 @@ func (s *logicStage) take(place uint64, r *ring.Record, endOfBatch bool) {
 
 func (s *logicStage) apply(r *ring.Record) {
 	input := inputIn(r)
-	var reply wire.Reply
-	err := machine.Contain(func() (err error) {
-		reply, err = s.machine.Apply(input, s)
-		return err
-	})
+	reply, err := s.machine.Try(input, s)
 	if err != nil {
 		s.failed = true
-		if _, panicked := errors.AsType[*machine.Panic](err); panicked {
-			err = fmt.Errorf("input %d of type %d: %w", input.Sequence, input.Type, err)
-		}
 		s.fail(err)
 		return
 	}

@@ -71,7 +71,7 @@ func (s *State) finishMember(base *replay.Base) error {
 			return err
 		}
 	}
-	commit, _ := s.machine.Last()
+	commit, _, _ := s.committed()
 	s.Log.SetCommitted(commit)
 	return nil
 }

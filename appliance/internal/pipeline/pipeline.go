@@ -20,6 +20,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -74,6 +75,8 @@ type Parts struct {
 	Waiters map[string]ring.Waiter
 	// Fail is told, on a stage's thread, of an error after which the node must stop.
 	Fail func(error)
+	// Poisoned, unless nil, is called once Pipeline.Poison has one. It must not block.
+	Poisoned func()
 	// Cluster is nil for a lone node.
 	Cluster *Cluster
 	// A simulation replaces these two.
@@ -91,6 +94,7 @@ type Pipeline struct {
 	logic         *logicStage
 	send          *sendStage
 	timing        *timing
+	poison        atomic.Pointer[machine.Poison]
 }
 
 // New wires the stages. From then on they own the State and the Path.
@@ -127,6 +131,7 @@ func New(parts Parts) (*Pipeline, error) {
 		return p, p.startReplicating(parts, gate)
 	}
 	p.receive.door.tenure.Store(p.logic.newTenure())
+	p.haltOnPoison(parts, p.shutDoor)
 	return p, nil
 }
 

@@ -43,6 +43,7 @@ type replicateStage struct {
 
 	links      []*link
 	hello      []byte
+	skips      skipLists
 	route      func(ha.ID, []byte)
 	registered bool // The Register has a job.
 	repair     repair
@@ -73,12 +74,13 @@ func (p *Pipeline) startReplicating(parts Parts, gate *ring.Poller[ring.Record])
 	p.logic.member = &memberLogic{installs: make(chan *replay.Instance, 1), replicate: parts.Waiters[Replicate], send: p.send}
 	p.logic.member.record(m)
 	p.logic.fail = p.logic.member.halt
+	p.haltOnPoison(parts, p.logic.member.halt)
 	p.receive.door.sign.Store(&sign{kind: wire.Redirect})
 
-	commit, timeNs := m.Last()
+	commit, timeNs, history := state.committed()
 	s.timeNs, s.backlog = timeNs, newBacklog(2*parts.InputBytes, commit+1)
 	s.Options.Behaviour = m.NewestVersion()
-	s.node = ha.NewNode(s.Options, s, s.register.Identity(), s.register.Record(), m.History(), ha.Local{Held: state.Log.Last()}, commit)
+	s.node = ha.NewNode(s.Options, s, s.register.Identity(), s.register.Record(), history, ha.Local{Held: state.Log.Last()}, commit)
 	for input := range state.tail.all() {
 		if !s.input.tryAppend(input) {
 			return fmt.Errorf("the journal has more inputs after its commit point, %d, than the ring holds: it was not written by this program", commit)
@@ -111,6 +113,7 @@ func (s *replicateStage) Poll(nowNs int64) (work int) {
 	if decided {
 		work++
 		s.obey()
+		s.learnSkips()
 	}
 	work += s.release() + s.register.Collect(s.route)
 	for _, l := range s.links {

@@ -15,6 +15,7 @@ import (
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/ha"
 	"github.com/spindle/spindle/internal/disk"
+	"github.com/spindle/spindle/internal/skips"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/archive"
 	"github.com/spindle/spindle/journal/snapshot"
@@ -28,6 +29,8 @@ type State struct {
 	Base keeper.Taken
 	// Notices say what recovery found.
 	Notices []string
+	// Skips are the inputs that the service is not given.
+	Skips skips.List
 
 	machine    *machine.Machine
 	feed       feedRing
@@ -35,6 +38,7 @@ type State struct {
 	newService func() service.Service
 	register   *ha.Register
 	tail       holdback
+	halt       *haltedReplay // Nil unless the service panics on a committed input.
 }
 
 // Recovery says what to recover.
@@ -73,14 +77,26 @@ func (r *Recovery) store() *snapshot.Store {
 	return snapshot.In(r.Dir)
 }
 
+// recover throws away an instance that has panicked, and makes another that stops before that input.
 func (r *Recovery) recover(ctx context.Context) (*State, error) {
+	for halt := (*haltedReplay)(nil); ; {
+		s, err := r.recoverUntil(ctx, halt)
+		poison, ok := errors.AsType[*machine.Poison](err)
+		if !ok {
+			return s, err
+		}
+		halt = &haltedReplay{poison: poison}
+	}
+}
+
+func (r *Recovery) recoverUntil(ctx context.Context, halt *haltedReplay) (*State, error) {
 	first, _ := r.Journal.Simulation.First(r.Dir) // If there is no sound journal, Open makes one or says why not.
-	s, options := &State{store: r.store(), newService: r.NewService, register: r.Register}, r.Journal
+	s, options := &State{store: r.store(), newService: r.NewService, register: r.Register, halt: halt}, r.Journal
 	base, err := replay.Find(s.store, r.NewService, first, math.MaxUint64, replay.Newest)
 	if err != nil {
 		return nil, err
 	}
-	s.machine = base.Machine
+	s.machine, s.Skips = base.Machine, base.Skips()
 	if err := s.feed.init(base.Instance, r.FeedEvents); err != nil {
 		return nil, err
 	}
@@ -118,8 +134,8 @@ func (s *State) replayer(ctx context.Context, base *replay.Base) func(*journal.R
 			return ctx.Err()
 		}
 		follows, err := base.Follows(r)
-		if follows {
-			_, err = s.machine.Apply(r, &s.feed)
+		if follows && !s.halt.passes(r) {
+			_, err = s.machine.Try(r, &s.feed)
 		}
 		return err
 	}
@@ -148,6 +164,9 @@ func (s *State) finish(r *Recovery, base *replay.Base) error {
 	}
 	if s.register != nil {
 		return nil // Its history starts with its cluster's.
+	}
+	if s.halt != nil {
+		return nil // A new lineage waits for the cure.
 	}
 	if s.Log.Last() == 0 {
 		if err := s.commit(s.machine.NewLineage(), r.TimeNs); err != nil {

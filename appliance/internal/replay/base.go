@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/snapshot"
@@ -48,7 +49,7 @@ func Find(store *snapshot.Store, newService func() service.Service, first, upTo 
 	}
 	b := &Base{store: store}
 	for _, sequence := range sequences {
-		if b.Instance, err = New(newService()); err != nil {
+		if err := b.renew(newService); err != nil {
 			return nil, err
 		}
 		if err := b.load(sequence); err != nil {
@@ -76,12 +77,23 @@ type noBase struct{ error }
 func (noBase) Is(target error) bool { return target == ErrNoBase }
 
 // At loads one base.
-func At(store *snapshot.Store, newService func() service.Service, sequence uint64) (b *Base, err error) {
-	b = &Base{store: store}
-	if b.Instance, err = New(newService()); err != nil {
+func At(store *snapshot.Store, newService func() service.Service, sequence uint64) (*Base, error) {
+	b := &Base{store: store}
+	if err := b.renew(newService); err != nil {
 		return nil, err
 	}
 	return b, b.load(sequence)
+}
+
+func (b *Base) renew(newService func() service.Service) error {
+	skipped, err := b.store.Skips()
+	if err != nil {
+		return err
+	}
+	if b.Instance, err = New(newService()); err == nil {
+		b.Skip(skipped)
+	}
+	return err
 }
 
 func (b *Base) load(sequence uint64) error {
@@ -89,7 +101,7 @@ func (b *Base) load(sequence uint64) error {
 		return nil
 	}
 	return b.store.Read(sequence, func(h snapshot.Header, state io.Reader) error {
-		if err := b.Load(state); err != nil {
+		if err := machine.Contain(func() error { return b.Load(state) }); err != nil {
 			return err
 		}
 		if b.header = h; b.Header() != h {

@@ -58,9 +58,9 @@ func Around(m *machine.Machine) *Instance {
 	return i
 }
 
-// Apply applies the next input.
+// Apply applies the next input. After a *machine.Poison the Instance must not be used.
 func (i *Instance) Apply(r *journal.Record) error {
-	reply, err := i.Machine.Apply(r, i)
+	reply, err := i.Try(r, i)
 	if reply != nil {
 		i.Requests++
 		i.digest(0, reply) // No event has type 0.
