@@ -101,6 +101,11 @@ func inputMetrics(m *scrape.Sheet, s *Status) {
 	m.Gauge("spindle_commit_lag_inputs", "Inputs that the node has taken, and does not know to be committed.", float64(s.Flow.Uncommitted))
 	m.Gauge("spindle_oldest_input_seconds", "The age of the oldest input that is not applied, or 0.", float64(s.Flow.OldestUs)/1e6)
 	m.Counter("spindle_repeated_requests_total", "Requests that came again, and were answered from the cache.", float64(s.Repeats))
+	m.Counter("spindle_queries_total", "Queries that were answered.", float64(s.Queries))
+	m.Gauge("spindle_timers", "The service's timers that have yet to fire.", float64(s.Timers))
+	for _, f := range s.Follows {
+		m.Gauge("spindle_followed_next_event", "The next event of a followed feed that the service is to get.", float64(f.Next), "feed", f.Name)
+	}
 }
 
 func stageMetrics(m *scrape.Sheet, s *Status) {

@@ -49,11 +49,11 @@ func (s scraper) scrape(t *testing.T) {
 }
 
 func TestAScrapeMakesLittleGarbage(t *testing.T) {
-	const scrapes, limit = 50, 48 << 10
+	const scrapes, limit = 50, 44 << 10
 	nodes, _ := startMembers(t)
 	s := newScraper(t, nodes[0])
 	var before, after runtime.MemStats
-	for range 10 { // Until the sheets are made, and the cluster is quiet.
+	for range 10 { // Until the sheets are made, and what the start has set going is over.
 		runtime.ReadMemStats(&before)
 		for range scrapes {
 			s.scrape(t)

@@ -43,11 +43,8 @@ if [[ $funcstack[1] == _PROGRAM ]]; then FUNCTION; else compdef FUNCTION PROGRAM
 	set -l program (string replace -r '^~' $HOME -- $words[1])
 	set -e words[1]
 	set -l choices ($program __complete $words "$last" 2>/dev/null)
-	if set -q choices[1]
-		printf '%s\n' "$flag"$choices
-	else
-		__fish_complete_path "$last"
-	end
+	set -q choices[1]; or set choices (__fish_complete_path (string replace -r -- '^--[^=]*=' '' "$last"))
+	printf '%s\n' "$flag"$choices
 end
 complete -c PROGRAM -f -a '(FUNCTION)'
 `,

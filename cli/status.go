@@ -56,6 +56,7 @@ func describeStatus(w io.Writer, s appliance.Status) {
 	describeFollows(w, s.Follows)
 	fmt.Fprintf(w, "journal\t%s MiB from sequence %d%s%s%s\n", number(int(s.JournalBytes>>20)), s.FirstSequence,
 		reached("; snapshot at", s.Snapshot), reached("; archived to", s.Archived), reached("; backed up to", s.BackedUp))
+	fmt.Fprintf(w, "disk\t%s MiB, with %s MiB free\n", number(s.DiskBytes>>20), number(s.DiskFreeBytes>>20))
 	fmt.Fprintf(w, "addresses\trequests %v, feed %v, admin %v\n", s.Listen, s.Feed, s.Admin)
 	if k := s.Keys; k != nil {
 		fmt.Fprintf(w, "keys\tnode %s until %s; access list %d, with %s clients\n", k.Node, k.Expires.Format(time.DateOnly), k.ListVersion, number(k.Clients))
@@ -99,7 +100,6 @@ func describeMachine(w io.Writer, m *appliance.MachineStatus) {
 		fmt.Fprintf(w, "  %s\twanted %q, actual %q\n", f.Knob, f.Wanted, f.Actual)
 	}
 	fmt.Fprintf(w, "memory\t%s MiB locked, and %s MiB in huge pages\n", number(m.LockedBytes>>20), number(m.HugePageBytes>>20))
-	fmt.Fprintf(w, "disk\t%s MiB\n", number(m.DataBytes>>20))
 	for _, link := range m.Links {
 		fmt.Fprintf(w, "link\t%v on %s%s\n", link.Address, link.Identity, choose(link.VLAN != 0, fmt.Sprint(", VLAN ", link.VLAN), ""))
 	}
