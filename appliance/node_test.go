@@ -364,8 +364,8 @@ func checkNoAllocation(t *testing.T, c appliance.Config, onNode, onClient func(f
 	for _, count := range warm {
 		total += count
 	}
-	if slices.Min(warm) > 0 || total >= (rounds-warmUp)*perRound/load.DefaultWindow || trader.trades == 0 {
-		t.Errorf("orders allocate, or none of them traded (%d)", trader.trades)
+	if slices.Min(warm) > 0 || total >= (rounds-warmUp)*perRound/load.DefaultWindow || trader.events == 0 {
+		t.Errorf("orders allocate, or none of them caused an event (%d)", trader.events)
 	}
 	return n
 }
@@ -374,7 +374,7 @@ type trader struct {
 	session      *client.Session
 	feed         *client.Subscriber
 	order        orders.Order
-	trades, seen int
+	events, seen int
 }
 
 func (tr *trader) connect(t *testing.T, addr netip.AddrPort, key *client.Key) {
@@ -393,9 +393,9 @@ func (tr *trader) trade(t *testing.T, source orders.Source, count int) {
 			err = load.Send(tr.session, &tr.order)
 		}
 		if err == nil {
-			_, err = tr.session.Poll(ctx, time.Minute, func(r *client.Reply) { tr.trades += r.Events })
+			_, err = tr.session.Poll(ctx, time.Minute, func(r *client.Reply) { tr.events += r.Events })
 		}
-		for ; err == nil && tr.seen < tr.trades; tr.seen++ {
+		for ; err == nil && tr.seen < tr.events; tr.seen++ {
 			_, err = tr.feed.Next(ctx)
 		}
 	}

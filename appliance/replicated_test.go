@@ -79,8 +79,8 @@ func TestAReplicatedOrderAllocatesNothing(t *testing.T) {
 				return nil
 			}))
 			t.Logf("%d allocations in %v; in each round of %d orders: %v", all, took, perRound, counts)
-			if slices.Min(counts) > 0 || float64(all) > runtimeOwn+eachSecond*took.Seconds() || trader.trades == 0 {
-				t.Errorf("orders allocate, or none of them traded (%d)", trader.trades)
+			if slices.Min(counts) > 0 || float64(all) > runtimeOwn+eachSecond*took.Seconds() || trader.events == 0 {
+				t.Errorf("orders allocate, or none of them caused an event (%d)", trader.events)
 			}
 			testenv.Await(t, "the standby to apply them all", func() bool { return nodes[1].Status().Applied > warmUp+rounds*perRound })
 		})

@@ -67,7 +67,7 @@ type exportCommand struct {
 }
 
 func (*exportCommand) Help() string {
-	return example("journal export spindle-data --events --format csv > trades.csv")
+	return example("journal export spindle-data --events --format csv > events.csv")
 }
 
 func (c *exportCommand) Run(env *environment) error {

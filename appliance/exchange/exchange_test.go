@@ -3,15 +3,19 @@ package exchange_test
 import (
 	"bytes"
 	"errors"
+	"math"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/spindle/spindle/appliance/exchange"
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/internal/orders"
+	"github.com/spindle/spindle/internal/testenv"
 	"github.com/spindle/spindle/internal/testenv/reference"
 )
 
@@ -22,18 +26,20 @@ type engine struct {
 	call    dispatch.Call
 	outcome reference.Outcome
 	err     error
+	events  map[uint16]*layout.Layout
 }
 
 func newEngine() *engine {
 	e := &engine{Service: exchange.New()}
 	e.Register((*service.Registry)(&e.table))
+	e.events = e.table.Events()
 	return e
 }
 
-func (e *engine) Event(_ uint16, payload []byte) {
-	var trade exchange.Trade
-	copy(layout.Bytes(&trade), payload)
-	e.outcome.Trades = append(e.outcome.Trades, trade)
+func (e *engine) Event(id uint16, payload []byte) {
+	event := reflect.New(e.events[id].Type)
+	copy(unsafe.Slice((*byte)(event.UnsafePointer()), e.events[id].Size), payload)
+	e.outcome.Events = append(e.outcome.Events, event.Elem().Interface().(service.Message))
 }
 
 func request[M service.Message](e *engine, m M) {
@@ -67,6 +73,7 @@ func (e *engine) snapshot(t testing.TB) []byte {
 type market struct {
 	ids, prices, overlap int64
 	instruments, orders  int
+	huge                 bool // Quantities have up to 63 bits.
 }
 
 func (m market) order(random *rand.Rand) orders.Order {
@@ -75,6 +82,9 @@ func (m market) order(random *rand.Rand) orders.Order {
 		Action: [...]orders.Action{orders.Limit, orders.Limit, orders.Limit, orders.IOC, orders.Reduce, orders.Cancel}[random.IntN(6)],
 		ID:     1 + random.Int64N(m.ids), Instrument: exchange.Instrument{0: 'I', 7: byte(instrument), 15: byte(instrument >> 8)},
 		Side: exchange.Buy, Price: 1 + random.Int64N(m.prices), Quantity: 1 + random.Int64N(1<<random.IntN(10)),
+	}
+	if m.huge {
+		o.Quantity = math.MaxInt64 - random.Int64N(math.MaxInt64)>>random.IntN(64)
 	}
 	if random.IntN(2) == 0 {
 		o.Side, o.Price = exchange.Sell, o.Price+m.prices-m.overlap
@@ -86,19 +96,26 @@ func TestAgreesWithTheReferenceAcrossSnapshots(t *testing.T) {
 	for name, m := range map[string]market{
 		"books that keep emptying": {ids: 6, prices: 3, overlap: 3, instruments: 3, orders: 20_000},
 		"long queues":              {ids: 2000, prices: 4, overlap: 1, instruments: 1, orders: 20_000},
+		"huge sums":                {ids: 50, prices: 3, overlap: 1, instruments: 1, orders: 4000, huge: true},
 		"deep ladders":             {ids: 2000, prices: 5000, overlap: 2500, instruments: 1, orders: 40_000},
 		"growing tables":           {ids: 100_000, prices: 100, overlap: 2, instruments: 700, orders: 120_000},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if m.orders > 100_000 {
+				testenv.Slow(t)
+			}
 			random, book, e := rand.New(rand.NewPCG(7, 7)), reference.New(), newEngine()
 			for i := range m.orders {
 				client, o := 1+random.Uint32N(3), m.order(random)
 				got, want := e.apply(client, o), book.Apply(client, o)
-				if got.Rejected != want.Rejected || got.Ack != want.Ack || !slices.Equal(got.Trades, want.Trades) {
+				if got.Rejected != want.Rejected || got.Ack != want.Ack || !slices.Equal(got.Events, want.Events) {
 					t.Fatalf("order %d, %+v of client %d:\n got %+v\nwant %+v", i, o, client, got, want)
 				}
 				if i%(m.orders/4) == m.orders/8 {
 					e = restored(t, e.snapshot(t), book.Open())
+				}
+				if i%(m.orders/40) == 0 {
+					e.expectQueries(t, book, client, o.Instrument)
 				}
 			}
 		})
@@ -110,7 +127,7 @@ func restored(t *testing.T, saved []byte, open int) *engine {
 	if err := e.Restore(bytes.NewReader(saved)); err != nil {
 		t.Fatal(err)
 	}
-	if len(saved) != 16+45*open || !bytes.Equal(e.snapshot(t), saved) {
+	if len(saved) != 24+53*open || !bytes.Equal(e.snapshot(t), saved) {
 		t.Fatalf("a snapshot of %d bytes for %d orders does not come back the same", len(saved), open)
 	}
 	return e
@@ -148,7 +165,7 @@ func FuzzRestore(f *testing.F) {
 	f.Fuzz(func(t *testing.T, saved []byte) {
 		if e := newEngine(); e.Restore(bytes.NewReader(saved)) == nil {
 			tidy := e.snapshot(t)
-			restored(t, tidy, (len(tidy)-16)/45)
+			restored(t, tidy, (len(tidy)-24)/53)
 		}
 	})
 }

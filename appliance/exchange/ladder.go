@@ -1,15 +1,16 @@
 package exchange
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/spindle/spindle/internal/arena"
 )
 
-// level is the queue of orders at one price.
+// level finds the queue of orders at one price.
 type level struct {
-	rank        int64
-	first, last arena.Ref
+	rank  int64
+	queue arena.Ref
 }
 
 // rungSize is the most levels in a rung.
@@ -73,7 +74,23 @@ func (l *ladder) search(rank int64) (r, i int) {
 	return r, i
 }
 
-// level returns the level of a rank, and adds an empty one if there is none. The pointer is valid
+// downFrom yields the queues of the levels up to a rank, the best first.
+func (l *ladder) downFrom(rank int64) iter.Seq[arena.Ref] {
+	return func(yield func(arena.Ref) bool) {
+		if l.empty() {
+			return
+		}
+		for r, _ := l.search(rank); r >= 0; r-- {
+			for _, level := range slices.Backward(l.rungs[r]) {
+				if level.rank <= rank && !yield(level.queue) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// level returns the level of a rank, and adds one without a queue if there is none. The pointer is valid
 // until the ladder changes.
 func (l *ladder) level(rank int64, spare *spareRungs) *level {
 	if l.empty() {

@@ -22,6 +22,18 @@ func ParseInstrument(name string) (i Instrument, err error) {
 
 func (i Instrument) String() string { return string(bytes.TrimRight(i[:], "\x00")) }
 
+// MarshalText is String.
+func (i Instrument) MarshalText() ([]byte, error) { return []byte(i.String()), nil }
+
+// UnmarshalText reads what String returns. Unlike ParseInstrument, it checks only the length.
+func (i *Instrument) UnmarshalText(text []byte) error {
+	if len(text) > len(i) {
+		return fmt.Errorf("instrument %q has %d bytes: use up to %d", text, len(text), len(i))
+	}
+	clear(i[copy(i[:], text):])
+	return nil
+}
+
 // Side says whether an order buys or sells.
 type Side uint8
 
@@ -39,6 +51,22 @@ func (s Side) String() string {
 		return "sell"
 	}
 	return fmt.Sprintf("Side(%d)", uint8(s))
+}
+
+// MarshalText is String.
+func (s Side) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText reads buy or sell.
+func (s *Side) UnmarshalText(text []byte) error {
+	switch string(text) {
+	case "buy":
+		*s = Buy
+	case "sell":
+		*s = Sell
+	default:
+		return fmt.Errorf("side %q: use buy or sell", text)
+	}
+	return nil
 }
 
 // Place is a new order. It trades at the prices of the resting orders that it crosses, best price
@@ -67,15 +95,6 @@ type Ack struct {
 	Open   int64 // The quantity of the order that is now on the book.
 }
 
-// Trade is the event of one fill. The maker's order was on the book, and the taker's crossed it.
-type Trade struct {
-	Instrument               Instrument
-	Maker, Taker             int64
-	Price, Quantity          int64
-	MakerClient, TakerClient uint32
-	TakerSide                Side
-}
-
 // TypeID returns 1.
 func (Place) TypeID() uint16 { return 1 }
 
@@ -88,9 +107,6 @@ func (Cancel) TypeID() uint16 { return 3 }
 // TypeID returns 4.
 func (Ack) TypeID() uint16 { return 4 }
 
-// TypeID returns 5.
-func (Trade) TypeID() uint16 { return 5 }
-
 // The codes of the exchange's rejections. A rejected request changes nothing.
 const (
 	CodeInvalid uint16 = iota + 1
@@ -100,10 +116,11 @@ const (
 )
 
 var (
-	errNotPositive = &service.Rejection{Code: CodeInvalid, Reason: "id, price and quantity must be positive"}
-	errSide        = &service.Rejection{Code: CodeInvalid, Reason: "the side must be buy or sell"}
-	errInstrument  = &service.Rejection{Code: CodeInvalid, Reason: "the instrument must have a name"}
-	errUnknown     = &service.Rejection{Code: CodeUnknownOrder, Reason: "this client has no open order with that id"}
-	errDuplicate   = &service.Rejection{Code: CodeDuplicateOrder, Reason: "this client already has an open order with that id"}
-	errFull        = &service.Rejection{Code: CodeFull, Reason: "the exchange holds as many orders or instruments as it can: cancel some"}
+	errNotPositive   = &service.Rejection{Code: CodeInvalid, Reason: "id, price and quantity must be positive"}
+	errSide          = &service.Rejection{Code: CodeInvalid, Reason: "the side must be buy or sell"}
+	errInstrument    = &service.Rejection{Code: CodeInvalid, Reason: "the instrument must have a name"}
+	errNegativeBound = &service.Rejection{Code: CodeInvalid, Reason: "the price to go on from must be positive, or 0 to start at the best"}
+	errUnknown       = &service.Rejection{Code: CodeUnknownOrder, Reason: "this client has no open order with that id"}
+	errDuplicate     = &service.Rejection{Code: CodeDuplicateOrder, Reason: "this client already has an open order with that id"}
+	errFull          = &service.Rejection{Code: CodeFull, Reason: "the exchange holds as many orders or instruments as it can: cancel some"}
 )

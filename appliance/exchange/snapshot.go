@@ -2,8 +2,9 @@ package exchange
 
 import (
 	"bufio"
-	"bytes"
+	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -11,81 +12,82 @@ import (
 	"github.com/spindle/spindle/internal/arena"
 )
 
-// A snapshot is a header and then the open orders: by instrument, buys before sells, from the
-// worst price to the best, and oldest first. Numbers are little-endian.
+// A snapshot is a header and then the open orders, oldest first. That is their order in each queue,
+// and in each client's list. Numbers are little-endian.
 //
-//	header:  0 format (8), 8 count of orders (8)
-//	order:   0 instrument (16), 16 id (8), 24 price (8), 32 quantity (8), 40 client (4), 44 side (1)
+//	header:  0 format (8), 8 count of orders (8), 16 last serial (8)
+//	order:   0 instrument (16), 16 id (8), 24 price (8), 32 quantity (8), 40 serial (8), 48 client (4), 52 side (1)
 const (
-	snapshotFormat     = 1
-	snapshotHeaderSize = 16
-	savedOrderSize     = 45
+	snapshotFormat     = 2
+	snapshotHeaderSize = 24
+	savedOrderSize     = 53
 )
 
 var le = binary.LittleEndian
 
 func (e *exchange) Snapshot(w io.Writer) error {
 	out := bufio.NewWriter(w) // It keeps the first error for Flush.
-	_, _ = out.Write(le.AppendUint64(le.AppendUint64(nil, snapshotFormat), uint64(e.byID.Len())))
-	for _, b := range e.booksByName() {
-		for _, ladder := range b.sides {
-			for _, rung := range ladder.rungs {
-				for _, level := range rung {
-					e.saveQueue(out, b, level.first)
-				}
-			}
+	_, _ = out.Write(le.AppendUint64(le.AppendUint64(le.AppendUint64(nil, snapshotFormat), uint64(e.byID.Len())), e.serial))
+	for _, a := range e.byAge() {
+		o := e.orders.At(a.order)
+		saved := append(out.AvailableBuffer(), e.books.At(o.book).name[:]...)
+		for _, n := range [...]uint64{uint64(o.id), uint64(o.price), uint64(o.quantity), o.serial} {
+			saved = le.AppendUint64(saved, n)
 		}
+		_, _ = out.Write(append(le.AppendUint32(saved, o.client), byte(o.side)))
 	}
 	return out.Flush()
 }
 
-func (e *exchange) booksByName() (books []*book) {
-	for b := range e.byName.All() {
-		books = append(books, e.books.At(b))
-	}
-	slices.SortFunc(books, func(a, b *book) int { return bytes.Compare(a.name[:], b.name[:]) })
-	return books
+type aged struct {
+	serial uint64
+	order  arena.Ref
 }
 
-func (e *exchange) saveQueue(out *bufio.Writer, b *book, first arena.Ref) {
-	for r := first; r != arena.None; r = e.orders.At(r).next {
-		o := e.orders.At(r)
-		saved := append(out.AvailableBuffer(), b.name[:]...)
-		for _, n := range [...]int64{o.id, o.price, o.quantity} {
-			saved = le.AppendUint64(saved, uint64(n))
-		}
-		_, _ = out.Write(append(le.AppendUint32(saved, o.client), byte(o.side)))
+func (e *exchange) byAge() []aged {
+	all := make([]aged, 0, e.byID.Len())
+	for r := range e.byID.All() {
+		all = append(all, aged{e.orders.At(r).serial, r})
 	}
+	slices.SortFunc(all, func(a, b aged) int { return cmp.Compare(a.serial, b.serial) })
+	return all
 }
 
 func (e *exchange) Restore(r io.Reader) error {
 	in := bufio.NewReader(r)
 	var saved [savedOrderSize]byte
-	if _, err := io.ReadFull(in, saved[:snapshotHeaderSize]); err != nil {
+	n, err := io.ReadFull(in, saved[:snapshotHeaderSize])
+	if format := le.Uint64(saved[:]); n >= 8 && format != snapshotFormat {
+		return fmt.Errorf("the exchange's snapshot has format %d, and this binary reads %d: use the one that wrote it", format, snapshotFormat)
+	}
+	if err != nil {
 		return fmt.Errorf("header of the exchange's snapshot: %w", err)
 	}
-	if format := le.Uint64(saved[:]); format != snapshotFormat {
-		return fmt.Errorf("the exchange's snapshot has format %d, and this binary reads %d: use a later one", format, snapshotFormat)
-	}
+	last := le.Uint64(saved[16:])
 	for i := range le.Uint64(saved[8:]) {
 		_, err := io.ReadFull(in, saved[:])
 		if err == nil {
-			err = e.restoreOrder(saved[:])
+			err = e.restoreOrder(saved[:], last)
 		}
 		if err != nil {
 			return fmt.Errorf("order %d of the exchange's snapshot: %w", i+1, err)
 		}
 	}
+	e.serial = last
 	return nil
 }
 
-func (e *exchange) restoreOrder(saved []byte) error {
+func (e *exchange) restoreOrder(saved []byte, lastSerial uint64) error {
 	number := func(at int) int64 { return int64(le.Uint64(saved[at:])) }
-	p := Place{Instrument: Instrument(saved), ID: number(16), Price: number(24), Quantity: number(32), Side: Side(saved[44])}
-	client, b := le.Uint32(saved[40:]), e.byName.Find(p.Instrument.key())
+	p := Place{Instrument: Instrument(saved), ID: number(16), Price: number(24), Quantity: number(32), Side: Side(saved[52])}
+	serial, client, b := le.Uint64(saved[40:]), le.Uint32(saved[48:]), e.byName.Find(p.Instrument.key())
+	if serial <= e.serial || serial > lastSerial {
+		return errors.New("it is out of order")
+	}
 	if err := e.check(client, &p, b); err != nil {
 		return err
 	}
+	e.serial = serial - 1
 	e.rest(client, &p, p.Quantity, b)
 	return nil
 }

@@ -285,11 +285,11 @@ func TestUncommittedInputsAreNotPassedOff(t *testing.T) {
 		to := strings.TrimSuffix(strings.Fields(events.stderr.String())[3], ".")
 		all := s.begin("journal export --events /a --to " + to)
 		if output := all.output(t); len(output) <= len(committed) || !bytes.HasPrefix(output, committed) {
-			t.Errorf("the tail has no trades of its own")
+			t.Errorf("the tail has no events of its own")
 		}
 		s.matches(all.stderr.Bytes(), "not known to be committed, and are included")
-		if trades := uint64(bytes.Count(committed, []byte("\n"))); trades > a.Events {
-			t.Errorf("%d trades are exported, and the node has made %d", trades, a.Events)
+		if count := uint64(bytes.Count(committed, []byte("\n"))); count > a.Events {
+			t.Errorf("%d events are exported, and the node has made %d", count, a.Events)
 		}
 		inputs := s.begin("journal dump /a")
 		inputs.output(t)

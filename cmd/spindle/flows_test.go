@@ -97,9 +97,12 @@ func (f flow) load(t *testing.T, more ...string) (args []string, check func(outp
 	trades := filepath.Join(t.TempDir(), "trades.csv")
 	return append([]string{"load", "--json", "--orders", f.path, "--trades", trades}, more...), func(output []byte) {
 		t.Helper()
-		result := decode[struct{ Sent, Acknowledged int }](t, output)
+		result := decode[struct{ Sent, Acknowledged, Trades int }](t, output)
 		if result.Sent != f.orders || result.Acknowledged != f.orders {
 			t.Errorf("sent %d and acknowledged %d of %d orders", result.Sent, result.Acknowledged, f.orders)
+		}
+		if want := bytes.Count(f.trades, []byte("\n")) - 1; result.Trades != want {
+			t.Errorf("it counted %d of %d trades", result.Trades, want)
 		}
 		got, err := os.ReadFile(trades)
 		must(t, err)

@@ -57,8 +57,10 @@ func TestDumpAndExportDecodeMessages(t *testing.T) {
 	for command, want := range map[string]string{
 		"dump --from 4 --to 4": `4 @ client=1 session=3 number=1 Place ID=1 Price=5 Quantity=9223372036854775807 Instrument="=a\"\nb" Side="buy" IOC=false` + "\n",
 		"dump --from 6":        "6 @ client=1 session=3 number=3 Cancel ID=1\n7 @ client=1 session=3 number=0 node.Close\n",
-		"export --events": `{"event":1,"sequence":5,"time":"@","client":1,"session":3,"number":2,"type":"Trade","message":{"Instrument":"=a\"\nb",` +
-			`"Maker":1,"Taker":2,"Price":5,"Quantity":1,"MakerClient":1,"TakerClient":1,"TakerSide":"sell"}}` + "\n",
+		"export --events --from 5 --to 5": `{"event":2,"sequence":5,"time":"@","client":1,"session":3,"number":2,"type":"Accepted","message":{"Instrument":"=a\"\nb",` +
+			`"ID":2,"Price":5,"Quantity":1,"Client":1,"Side":"sell","IOC":true}}` + "\n" +
+			`{"event":3,"sequence":5,"time":"@","client":1,"session":3,"number":2,"type":"Trade","message":{"Instrument":"=a\"\nb",` +
+			`"Maker":1,"Taker":2,"Price":5,"Quantity":1,"MakerClient":1,"TakerClient":1,"TakerSide":"sell","MakerLeft":9223372036854775806,"TakerLeft":0}}` + "\n",
 		"export --format csv --from 5 --to 6": "sequence,time,client,session,number,type,ID,Price,Quantity,Instrument,Side,IOC," +
 			"Lineage,Epoch,Service,Version,Sessions,Replies,Nonce,Window,Code,Type\n" +
 			"5,@,1,3,2,Place,2,5,1,\"'=a\"\"\nb\",sell,true,,,,,,,,,,\n6,@,1,3,3,Cancel,1,,,,,,,,,,,,,,,\n",
@@ -84,7 +86,9 @@ func TestExportedEventsAreTheTradesFromAnySnapshot(t *testing.T) {
 		rows, err := csv.NewReader(bytes.NewReader(here.run(t, append([]string{"journal", "export", dir, "--events", "--format", "csv"}, more...)...))).ReadAll()
 		must(t, err)
 		for _, row := range rows[1:] {
-			text = fmt.Appendln(text, strings.Join(row[7:12], ","))
+			if row[6] == "Trade" {
+				text = fmt.Appendln(text, strings.Join(row[7:12], ","))
+			}
 		}
 		return text
 	}

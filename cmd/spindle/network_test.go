@@ -99,6 +99,9 @@ func readTrades(t *testing.T, feed *client.Subscriber, want []byte) (raw []byte)
 	defer cancel()
 	for _, line := range strings.Split(strings.TrimSpace(string(want)), "\n")[1:] {
 		event, err := feed.Next(ctx)
+		for ; err == nil && event.Type != (exchange.Trade{}).TypeID(); event, err = feed.Next(ctx) {
+			raw = append(raw, event.Bytes...)
+		}
 		trade, _ := client.Decode[exchange.Trade](event.Payload)
 		if got := fmt.Sprintf("%v,%d,%d,%d,%d", trade.Instrument, trade.Maker, trade.Taker, trade.Price, trade.Quantity); err != nil || got != line {
 			t.Errorf("event %d is %s (%v), want %s", event.Number, got, err, line)

@@ -38,7 +38,7 @@ func TestTailPrintsWhatDumpDoes(t *testing.T) {
 	data := t.TempDir()
 	config := writeFile(t, t.TempDir(), "node.toml", "feed_events = 1024\nsegment_mib = 1\n")
 	n := startNode(t, child.OnLoopback(program, "--data", data, "--config", config))
-	loadGenerated(t, n, 30_000, 1)
+	loadGenerated(t, n, 6000, 1)
 	want := tailedEvents(t, here.run(t, "journal", "dump", data, "--events", "--json"))
 	tail := func(args ...string) *command {
 		return here.start(t, append([]string{"tail", "--feed", n.Admin.String() + "," + n.Feed.String()}, args...)...) // The first is silent.
@@ -46,12 +46,12 @@ func TestTailPrintsWhatDumpDoes(t *testing.T) {
 	if got := tailedEvents(t, tail("--json", "--count", fmt.Sprint(len(want))).output(t)); len(want) <= 1024 || !slices.Equal(got, want) {
 		t.Errorf("tail printed %d events, and dump %d or others", len(got), len(want))
 	}
-	message, ok := strings.CutPrefix(string(tail("--from", "7", "--count", "1").output(t)), "event 7 Trade ")
-	if dumped := strings.SplitAfter(string(here.run(t, "journal", "dump", data, "--events")), "\n")[6]; !ok || !strings.HasSuffix(dumped, " Trade "+message) {
+	message, ok := strings.CutPrefix(string(tail("--from", "7", "--count", "1").output(t)), "event 7 ")
+	if dumped := strings.SplitAfter(string(here.run(t, "journal", "dump", data, "--events")), "\n")[6]; !ok || !strings.HasSuffix(dumped, " "+message) {
 		t.Errorf("tail printed %q, and dump %q", message, dumped)
 	}
 
-	for i, orders := range []int{300_000, 1} { // More trades than a snapshot carries.
+	for i, orders := range []int{300_000, 1} { // More events than a snapshot carries.
 		loadGenerated(t, n, orders, i+2)
 		here.run(t, "snapshot", "--admin", n.Admin.String())
 	}
@@ -83,7 +83,7 @@ func TestTailPrintsAtOnceAndEndsCleanly(t *testing.T) {
 		loadGenerated(t, n, 100, i+1)
 		lines, last := bufio.NewScanner(pipe), here.status(t, n.Admin).Events
 		for number := before.Events + 1; number <= last; number++ {
-			if lines.Scan(); !strings.HasPrefix(lines.Text(), fmt.Sprintf("event %d Trade ", number)) {
+			if lines.Scan(); !strings.HasPrefix(lines.Text(), fmt.Sprintf("event %d ", number)) {
 				t.Fatalf("event %d: %q", number, lines.Text())
 			}
 		}

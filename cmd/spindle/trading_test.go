@@ -227,7 +227,8 @@ func TestAnInterruptedLoadSaysExactlyHowFarItCame(t *testing.T) {
 	err := load.Wait()
 	d := replay(t, dir)
 	want := fmt.Sprintf("%d of 1000000 orders acknowledged and 0 in flight", d.Requests)
-	if trades := strings.Count(load.stdout.String(), "\n") - 1; err == nil || !strings.Contains(load.stderr.String(), want) || trades != int(d.Events) {
-		t.Errorf("%v, with %d of %d trades: %s", err, trades, d.Events, &load.stderr)
+	made := strings.Count(string(here.run(t, "journal", "dump", dir, "--events")), " Trade ")
+	if trades := strings.Count(load.stdout.String(), "\n") - 1; err == nil || !strings.Contains(load.stderr.String(), want) || trades != made {
+		t.Errorf("%v, with %d of %d trades: %s", err, trades, made, &load.stderr)
 	}
 }

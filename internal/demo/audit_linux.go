@@ -21,7 +21,7 @@ type Findings struct {
 }
 
 // Audit looks in the primary's journal for each order that was acknowledged. It then checks that a
-// replay makes the trades that the client was told of, and that the other replicas' give the same.
+// replay makes the events that the client was told of, and that the other replicas' give the same.
 func Audit(ctx context.Context, flow orders.Flow, told load.Result, primary string, others ...string) (f Findings, err error) {
 	a := auditor{acknowledged: uint64(told.Acknowledged)}
 	err = flow.Each(func(s orders.Source) error {
@@ -35,9 +35,9 @@ func Audit(ctx context.Context, flow orders.Flow, told load.Result, primary stri
 	if err != nil {
 		return f, err
 	}
-	if want.Requests != uint64(told.Acknowledged) || want.Events != uint64(told.Trades) {
-		return f, fmt.Errorf("the client was told of %d orders and %d trades, but the journal makes %d and %d",
-			told.Acknowledged, told.Trades, want.Requests, want.Events)
+	if want.Requests != uint64(told.Acknowledged) || want.Events != uint64(told.Events) {
+		return f, fmt.Errorf("the client was told of %d orders and %d events, but the journal makes %d and %d",
+			told.Acknowledged, told.Events, want.Requests, want.Events)
 	}
 	for _, dir := range others {
 		got, err := appliance.Replay(ctx, dir, exchange.New, 0)

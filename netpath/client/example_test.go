@@ -54,6 +54,19 @@ func ExampleCall() {
 	}
 }
 
+func ExampleQueryWithPosition() {
+	ctx := background
+	session, err := client.Dial(ctx, client.Options{Addrs: nodes})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer session.Close()
+	aapl, _ := exchange.ParseInstrument("AAPL")
+	depth, next, err := client.QueryWithPosition[exchange.Depth](ctx, session, exchange.GetDepth{Instrument: aapl})
+	fmt.Println(depth.Bids, depth.Asks, next, err)
+}
+
 // sendAll sends the orders that the session has not numbered yet, and handles every reply.
 func sendAll(ctx context.Context, session *client.Session, orders []exchange.Place, handle func(*client.Reply)) error {
 	for rest := orders[session.Next()-1:]; len(rest) > 0 || session.InFlight() > 0; {

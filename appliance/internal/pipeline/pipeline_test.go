@@ -174,7 +174,7 @@ func TestNothingLeavesBeforeItsInputIsDurable(t *testing.T) {
 	}
 	sent := b.turnWithoutDisk()
 	if len(sent) != 3 || !bytes.Equal(sent[0].bytes, sent[1].bytes) || sent[2].on != netpath.Feed {
-		t.Errorf("want the replies twice and then the trade, got %v", sent)
+		t.Errorf("want the replies twice and then the events, got %v", sent)
 	}
 }
 
@@ -279,7 +279,8 @@ func FuzzDatagram(f *testing.F) {
 	f.Add((&wire.Request{Type: 3, Layout: 1, Payload: make([]byte, 8)}).Append(nil), uint8(wire.Requests), uint64(1))
 	f.Add((&wire.Request{Type: 0xFF02, Layout: 1, Payload: make([]byte, 1300)}).Append(nil), uint8(wire.Requests), uint64(1))
 	f.Add((&mold.Header{Session: mold.AnySession, Sequence: 1, Count: 0xFFFF}).Append(nil), uint8(wire.Expired), uint64(1<<64-1))
-	f.Add(queryBody(0, inquiry{}), uint8(wire.Query), uint64(1<<63))
+	f.Add(queryBody(0, exchange.GetDepth{Instrument: exchange.Instrument{'A'}}), uint8(wire.Query), uint64(1<<63))
+	f.Add(queryBody(0, exchange.GetOrders{After: 1, Near: 1}), uint8(wire.Query), uint64(1<<63))
 	f.Add(queryBody(1<<64-1, exchange.Cancel{}), uint8(wire.Query), uint64(0))
 	f.Add(wire.AppendQuery(nil, 0, &wire.Request{Type: 9, Layout: 1, Payload: make([]byte, 1300)}), uint8(wire.Query), uint64(1))
 	b := newBench(f)

@@ -2,16 +2,20 @@
 package reference
 
 import (
+	"cmp"
+	"math/big"
 	"slices"
 
 	"github.com/spindle/spindle/appliance/exchange"
+	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/internal/orders"
 )
 
 // Book holds open orders in maps, with each side's prices in a sorted slice.
 type Book struct {
-	open  map[owned]*resting
-	sides map[sideOf]*side
+	open   map[owned]*resting
+	sides  map[sideOf]*side
+	rested int
 }
 
 type owned struct {
@@ -28,9 +32,11 @@ type resting struct {
 	owned
 	side            *side
 	price, quantity int64
+	age             int
 }
 
 type side struct {
+	sideOf
 	prices []int64 // Ascending.
 	queues map[int64][]*resting
 }
@@ -40,6 +46,7 @@ type Outcome struct {
 	Rejected bool
 	Ack      exchange.Ack
 	Trades   []exchange.Trade
+	Events   []service.Message // The trades too.
 }
 
 // New returns an empty book.
@@ -47,6 +54,36 @@ func New() *Book { return &Book{open: map[owned]*resting{}, sides: map[sideOf]*s
 
 // Open returns the number of open orders.
 func (b *Book) Open() int { return len(b.open) }
+
+// Levels returns one side of a book, the best price first.
+func (b *Book) Levels(instrument exchange.Instrument, s exchange.Side) (levels []exchange.Level) {
+	side := b.side(instrument, s)
+	for _, price := range side.prices {
+		sum := new(big.Int)
+		for _, r := range side.queues[price] {
+			sum.Add(sum, big.NewInt(r.quantity))
+		}
+		overflow, rest := sum.DivMod(sum, new(big.Int).SetUint64(1<<63), new(big.Int))
+		levels = append(levels, exchange.Level{Price: price, Quantity: rest.Int64(), Overflow: uint32(overflow.Int64()), Orders: uint32(len(side.queues[price]))})
+	}
+	if s == exchange.Buy {
+		slices.Reverse(levels)
+	}
+	return levels
+}
+
+// Orders returns a client's open orders, the oldest first.
+func (b *Book) Orders(client uint32) (list []exchange.Order) {
+	for _, r := range b.open {
+		if r.client == client {
+			list = append(list, exchange.Order{Instrument: r.side.instrument, ID: r.id, Price: r.price, Quantity: r.quantity, Side: r.side.side})
+		}
+	}
+	slices.SortFunc(list, func(x, y exchange.Order) int {
+		return cmp.Compare(b.open[owned{client, x.ID}].age, b.open[owned{client, y.ID}].age)
+	})
+	return list
+}
 
 // Apply applies a well-formed order.
 func (b *Book) Apply(client uint32, o orders.Order) Outcome {
@@ -58,31 +95,42 @@ func (b *Book) Apply(client uint32, o orders.Order) Outcome {
 		return b.place(client, o)
 	case o.Action == orders.Reduce && o.Quantity < existing.quantity:
 		existing.quantity -= o.Quantity
-		return Outcome{Ack: exchange.Ack{Open: existing.quantity}}
+		return Outcome{Ack: exchange.Ack{Open: existing.quantity}, Events: []service.Message{exchange.Reduced{
+			Instrument: existing.side.instrument, ID: o.ID, Price: existing.price, Quantity: o.Quantity, Left: existing.quantity,
+			Client: client, Side: existing.side.side,
+		}}}
 	}
 	b.remove(existing)
-	return Outcome{}
+	why := map[orders.Action]exchange.Reason{orders.Reduce: exchange.ByReduce, orders.Cancel: exchange.ByCancel}[o.Action]
+	return Outcome{Events: []service.Message{exchange.Cancelled{
+		Instrument: existing.side.instrument, ID: o.ID, Price: existing.price, Quantity: existing.quantity,
+		Client: client, Side: existing.side.side, Reason: why,
+	}}}
 }
 
 func (b *Book) side(instrument exchange.Instrument, s exchange.Side) *side {
 	key := sideOf{instrument, s}
 	if b.sides[key] == nil {
-		b.sides[key] = &side{queues: map[int64][]*resting{}}
+		b.sides[key] = &side{sideOf: key, queues: map[int64][]*resting{}}
 	}
 	return b.sides[key]
 }
 
 func (b *Book) place(client uint32, o orders.Order) (out Outcome) {
+	out.Events = append(out.Events, exchange.Accepted{
+		Instrument: o.Instrument, ID: o.ID, Price: o.Price, Quantity: o.Quantity, Client: client, Side: o.Side, IOC: o.Action == orders.IOC,
+	})
 	for o.Quantity > 0 {
 		maker := b.crossed(o)
 		if maker == nil {
 			break
 		}
 		quantity := min(o.Quantity, maker.quantity)
-		out.Trades = append(out.Trades, exchange.Trade{
+		trade := exchange.Trade{
 			Instrument: o.Instrument, Maker: maker.id, Taker: o.ID, Price: maker.price, Quantity: quantity,
-			MakerClient: maker.client, TakerClient: client, TakerSide: o.Side,
-		})
+			MakerClient: maker.client, TakerClient: client, TakerSide: o.Side, MakerLeft: maker.quantity - quantity, TakerLeft: o.Quantity - quantity,
+		}
+		out.Trades, out.Events = append(out.Trades, trade), append(out.Events, trade)
 		out.Ack.Filled += quantity
 		o.Quantity -= quantity
 		if maker.quantity -= quantity; maker.quantity == 0 {
@@ -91,7 +139,12 @@ func (b *Book) place(client uint32, o orders.Order) (out Outcome) {
 	}
 	if o.Quantity > 0 && o.Action == orders.Limit {
 		out.Ack.Open = o.Quantity
-		b.add(&resting{owned{client, o.ID}, b.side(o.Instrument, o.Side), o.Price, o.Quantity})
+		b.rested++
+		b.add(&resting{owned{client, o.ID}, b.side(o.Instrument, o.Side), o.Price, o.Quantity, b.rested})
+	} else if o.Quantity > 0 {
+		out.Events = append(out.Events, exchange.Cancelled{
+			Instrument: o.Instrument, ID: o.ID, Price: o.Price, Quantity: o.Quantity, Client: client, Side: o.Side, Reason: exchange.ByIOC,
+		})
 	}
 	return out
 }

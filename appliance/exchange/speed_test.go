@@ -1,0 +1,77 @@
+package exchange_test
+
+import (
+	"testing"
+
+	"github.com/spindle/spindle/appliance/exchange"
+	"github.com/spindle/spindle/internal/dispatch"
+	"github.com/spindle/spindle/internal/layout"
+	"github.com/spindle/spindle/internal/orders"
+)
+
+type discard struct{}
+
+func (discard) Event(uint16, []byte) {}
+
+// prepared is a request that costs nothing more to send.
+type prepared struct {
+	id      uint16
+	payload []byte
+}
+
+func prepare(t testing.TB, count int) (flow []prepared) {
+	err := orders.Generated(1, count).Each(func(s orders.Source) error {
+		for o, err := s.Next(); err == nil; o, err = s.Next() {
+			switch o.Action {
+			case orders.Reduce:
+				flow = append(flow, prepared{exchange.Reduce{}.TypeID(), layout.Bytes(&exchange.Reduce{ID: o.ID, Quantity: o.Quantity})})
+			case orders.Cancel:
+				flow = append(flow, prepared{exchange.Cancel{}.TypeID(), layout.Bytes(&exchange.Cancel{ID: o.ID})})
+			default:
+				flow = append(flow, prepared{exchange.Place{}.TypeID(), layout.Bytes(new(o.Place()))})
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return flow
+}
+
+func (e *engine) run(flow []prepared, sink dispatch.Sink) {
+	for _, p := range flow {
+		e.call.Begin(1, 1, 0, sink)
+		e.err = e.table.Handler(p.id).Run(&e.call, p.payload, layout.Bytes(&e.outcome.Ack))
+	}
+}
+
+func BenchmarkGeneratedFlow(b *testing.B) {
+	flow := prepare(b, 100_000)
+	for b.Loop() {
+		newEngine().run(flow, discard{})
+	}
+	b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(flow)), "ns/order")
+}
+
+func TestOrdersAndQueriesAllocateNothing(t *testing.T) {
+	const runs, each = 20, 500
+	e, flow := newEngine(), prepare(t, 2*(runs+1)*each)
+	e.run(flow[:len(flow)/2], discard{})
+	flow = flow[len(flow)/2:]
+	own := ask[exchange.Orders](t, e, 1, exchange.GetOrders{})
+	depth, reply := exchange.GetDepth{Instrument: own.Orders.Items()[0].Instrument}, layout.Aligned(1024)
+	queries := []prepared{{depth.TypeID(), layout.Bytes(&depth)}, {own.Next.TypeID(), layout.Bytes(&own.Next)}}
+	count := testing.AllocsPerRun(runs, func() {
+		e.run(flow[:each], discard{})
+		flow = flow[each:]
+		for _, q := range queries {
+			if err := e.table.Handler(q.id).Run(&e.call, q.payload, reply); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+	if count > 0 {
+		t.Errorf("%v allocations for %d orders and two queries", count, each)
+	}
+}
