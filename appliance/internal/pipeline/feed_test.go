@@ -59,8 +59,8 @@ func TestDeadSubscribersCostTradingNoTurnAndEndWithTheirLease(t *testing.T) {
 	b.send.path = path
 	trade := func(nowNs int64) (turns int) {
 		for range batches {
-			b.place(next, next+9)
-			for next, b.sent = next+10, nil; len(b.sent) == 0; turns++ {
+			b.place(next, next+3) // Their events fit in one packet.
+			for next, b.sent = next+4, nil; len(b.sent) == 0; turns++ {
 				for _, name := range []string{Receive, Journal, Writer, Logic, Send} {
 					b.Stage(name).Poll(nowNs)
 				}
