@@ -46,7 +46,7 @@ type Entry struct {
 	Skipped bool
 }
 
-// Value is one field of a message. Unless IsText, Text is a number or a bool as JSON writes it.
+// Value is one field of a message. Unless IsText, Text is a number, a bool or a list as JSON writes it.
 type Value struct {
 	Name   string `json:"name"`
 	Text   string `json:"text"`

@@ -33,6 +33,7 @@ type commands struct {
 	Status   statusCommand   `cmd:"" help:"Show what a node is doing, and what it obtained from its machine."`
 	Logs     logsCommand     `cmd:"" help:"Print the log of a node that booted from an image, or its last crash."`
 	Tail     tailCommand     `cmd:"" help:"Print a node's events, and follow its feed."`
+	Call     callCommand     `cmd:"" help:"Send one request or query, written as JSON, and print the reply."`
 	Plan     planCommand     `cmd:"" help:"Show which core each stage would get on a dedicated machine, and why."`
 	Tune     tuneCommand     `cmd:"" help:"Choose, check and apply the kernel's tuning."`
 	Pause    pauseCommand    `cmd:"" help:"Make a node refuse new requests, and wait until it is quiet."`

@@ -56,14 +56,12 @@ func checkOrders(ctx context.Context, name string) (orders.Flow, error) {
 }
 
 type loadCommand struct {
-	To []address `default:"${listen}" placeholder:"ADDR" help:"The node's request port; among several, the primary is found (default: ${listen})."`
+	sessionFlags
 	flowFlags
 	Rate    float64       `placeholder:"R" help:"Orders a second (default: as fast as the window allows)."`
 	Window  int           `default:"${window}" help:"The most orders in flight."`
 	Trades  path          `placeholder:"FILE" help:"Write the orders' trades here, as read from the feed; - is standard output."`
 	Feed    []address     `placeholder:"ADDR" help:"Read the feed here, if a port forward hides it or the nodes' feed ports differ; several are tried in turn."`
-	Key     path          `env:"SPINDLE_KEY" placeholder:"FILE" help:"Sign with this client's key."`
-	Client  *uint32       `placeholder:"ID" help:"The client that owns the orders (default: the key's, or else 1)."`
 	Timeout time.Duration `default:"30s" help:"Give up after this long without progress."`
 	jsonFlag
 }
@@ -78,16 +76,12 @@ func (c *loadCommand) Validate() error {
 		return fmt.Errorf("--window %d: use from 1 to %d", c.Window, client.MaxWindow)
 	case math.IsNaN(c.Rate) || c.Rate != 0 && c.Rate < minRate || c.Rate > maxRate:
 		return fmt.Errorf("--rate %v: use from %v to %d, or leave it out for no limit", c.Rate, minRate, maxRate)
-	case c.Client != nil && *c.Client == 0:
-		return errors.New("--client 0: ids start at 1")
-	case c.Timeout <= 0:
-		return fmt.Errorf("--timeout %v: give a positive time, such as 30s", c.Timeout)
 	case sameFile(c.Key, c.Trades):
 		return errors.New("--trades would overwrite the key: name another")
 	case sameFile(c.Orders, c.Trades):
 		return errors.New("--trades would overwrite the order file: name another")
 	}
-	return nil
+	return c.check(c.Timeout)
 }
 
 func sameFile(a, b path) bool {
@@ -136,26 +130,12 @@ func (c *loadCommand) Run(env *environment) error {
 }
 
 func (c *loadCommand) options() (o load.Options, err error) {
-	o = load.Options{Session: client.Options{Window: c.Window, Timeout: c.Timeout}, Rate: c.Rate}
-	for _, to := range c.To {
-		o.Session.Addrs = append(o.Session.Addrs, to.AddrPort)
-	}
+	o.Rate = c.Rate
 	for _, feed := range c.Feed {
 		o.Feeds = append(o.Feeds, feed.AddrPort)
 	}
-	if c.Client != nil {
-		o.Session.Client = *c.Client
-	}
-	if c.Key == "" {
-		return o, nil
-	}
-	if o.Session.Key, err = client.LoadKey(string(c.Key)); err != nil {
-		return o, fmt.Errorf("--key: %w", err)
-	}
-	if owner := o.Session.Key.Client; c.Client != nil && *c.Client != owner {
-		return o, fmt.Errorf("--client %d: the key in %s is client %d's, so leave --client out", *c.Client, c.Key, owner)
-	}
-	return o, nil
+	o.Session, err = c.session(c.Window, c.Timeout)
+	return o, err
 }
 
 // tradesFile keeps what a file held until there is something to replace it with, so that a load

@@ -46,13 +46,15 @@ func appendFields(all []Field, f Field) []Field {
 	return all
 }
 
-// Format returns the field's value in a valid, aligned message. Unless isText, it is a number or
-// a bool as JSON writes it. Bytes are text if they are printable up to their padding of zeros, and
+// Format returns the field's value in a valid, aligned message. Unless isText, it is a number, a
+// bool or a list as JSON writes it. Bytes are text if they are printable up to their padding of zeros, and
 // otherwise hexadecimal after 0x.
 func (f *Field) Format(message []byte) (value string, isText bool) {
 	raw := message[f.offset:][:f.Type.Size()]
 	v := reflect.NewAt(f.Type, unsafe.Pointer(&raw[0])).Elem()
 	switch {
+	case isList(f.Type):
+		return string(appendValue(nil, f.Type, raw)), false
 	case f.Type.Implements(stringer):
 		return fmt.Sprint(v), true
 	case v.Kind() == reflect.Array:
