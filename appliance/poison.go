@@ -99,7 +99,7 @@ func (n *Node) describePoison(s *Status) {
 	if found == nil {
 		return
 	}
-	s.Role, s.Poison = Halted, newPoison(found)
+	s.Role, s.Intake, s.Poison = Halted, "halted", newPoison(found)
 	s.Poison.Cures = []string{
 		"Deploy a build that takes this input. It is then applied, and answered. `backup` and `journal replay` reproduce the panic elsewhere.",
 		fmt.Sprintf("Or `skip %d`. It then has no effect, on any node and for good.", s.Poison.Sequence),

@@ -156,6 +156,7 @@ func (n *Node) saveLearnt() error {
 		err = n.saveSkips(*news)
 	}
 	if err != nil {
+		n.fail(err) // Or a host would start the node again, only to come back here.
 		return err
 	}
 	for _, s := range *news {

@@ -24,7 +24,7 @@ type Status struct {
 	Role           Role   `json:"role"`
 	// AtRisk means that acknowledged inputs have only one copy.
 	AtRisk bool `json:"at_risk"`
-	// Intake is "open", "paused" or "disk full".
+	// Intake is "open", "paused", "disk full", or with a Poison "halted".
 	Intake string `json:"intake"`
 	pipeline.Counts
 	keeper.Status

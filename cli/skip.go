@@ -34,7 +34,7 @@ func (c *skipCommand) Run(env *environment) error {
 	}
 	return report(c.jsonFlag, skipped, func(w io.Writer, s appliance.Skipped) {
 		fmt.Fprintf(w, "Input %d is skipped on %s.\n", s.Sequence, strings.Join(s.Nodes, ", "))
-		list(w, "These skip it once they hear the primary:", s.Others)
+		list(w, "These will learn of it from the others:", s.Others)
 		list(w, "These have halted again:", s.HaltedAgain)
 	})
 }

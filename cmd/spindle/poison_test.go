@@ -70,8 +70,9 @@ func loneWard(t *testing.T) *ward {
 	return w
 }
 
-func clusterWard(t *testing.T) *ward {
+func clusterWard(t *testing.T, shared string) *ward {
 	w := newWard(t)
+	w.shared += shared
 	w.start("a", "")
 	w.start("b", "")
 	w.start("w", `role = "witness"`)
@@ -231,7 +232,7 @@ func TestALoneNodeSurvivesAPoisonByASkip(t *testing.T) {
 }
 
 func TestAClusterSurvivesAPoisonByAMendedBuild(t *testing.T) {
-	w := clusterWard(t)
+	w := clusterWard(t, "")
 	w.upset("a", "b")
 	w.awaitRole("w", appliance.Witness)
 	w.deploy("a", "old")
@@ -248,7 +249,7 @@ func TestAClusterSurvivesAPoisonByAMendedBuild(t *testing.T) {
 }
 
 func TestAClusterSurvivesAPoisonByASkip(t *testing.T) {
-	w := clusterWard(t)
+	w := clusterWard(t, "")
 	w.upset("a", "b")
 	w.nodes["a"].Kill()
 	w.restart("a")
@@ -270,6 +271,17 @@ func TestAClusterSurvivesAPoisonByASkip(t *testing.T) {
 	w.expectAlike("b", bothBuilds, "/a", "/b", "/copy")
 }
 
+// A standby that may not lead alone need not hear that the input was committed. It meets it when it
+// takes over, and then has no primary to learn from.
+func TestAStandbyThatHaltsAfterASkipLearnsOfIt(t *testing.T) {
+	w := clusterWard(t, `on_standby_loss = "wait"`)
+	w.upset("a")
+	w.do(w.skip("a") + " --yes")
+	w.expectSkipped()
+	w.awaitSkip("b")
+	w.awaitWell("a", "b")
+}
+
 // awaitSkip bears the moment in which the node starts again.
 func (w *ward) awaitSkip(name string) {
 	w.Helper()
@@ -280,7 +292,7 @@ func (w *ward) awaitSkip(name string) {
 }
 
 func TestNodesThatMissedASkipLearnOfIt(t *testing.T) {
-	w := clusterWard(t)
+	w := clusterWard(t, "")
 	w.start("f", `role = "follower"`)
 	w.do("cluster add @f --admin @a")
 	w.upset("a", "b")
