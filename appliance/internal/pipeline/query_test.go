@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -82,7 +83,7 @@ func TestAQuerySeesOnlyDurableInputsAndIsNotJournaled(t *testing.T) {
 	b.query(0, inquiry{})
 	b.place(3, 3)
 	early := b.turnWithoutDisk()
-	sent := append(early, b.turnAll()...)
+	sent := slices.Concat(early, b.turnAll())
 	if len(early) > 1 || len(sent) != 4 {
 		t.Fatalf("%d datagrams left before the write, and %d in all", len(early), len(sent))
 	}
