@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	// checkAge is how old the tuning's findings may be before a status has them read again.
-	checkAge = time.Minute
+	// checkAge is how old the tuning's findings may be before a status has them read again. That
+	// makes megabytes of garbage, and a monitor asks all the time.
+	checkAge = 15 * time.Minute
 	// clockTolerance is the error of a clock that raises an alarm.
 	clockTolerance = time.Second
 )
