@@ -23,6 +23,7 @@ lint: $(LINT)
 	$(LINT) run ./...
 	CGO_ENABLED=0 GOARCH=arm64 go build ./...
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./ring ./busyspin ./affinity ./appliance/service ./appliance/servicetest ./appliance/exchange ./netpath/client
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go test -c -vet=off -o /dev/null ./examples/counter
 
 soak: build fuzz
 	SPINDLE_CRASH_POINTS=100000 go test -count 1 -timeout 1h ./journal/... -skip '^TestRoot'

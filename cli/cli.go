@@ -25,7 +25,7 @@ import (
 // newService must return an instance that has seen no input.
 func Main(newService func() service.Service) { run(newService, new(commands)) }
 
-// MainExchange is Main for the exchange, with its own commands demo and load.
+// MainExchange is Main for the exchange, with its own commands new, demo and load.
 func MainExchange() { run(exchange.New, new(exchangeCommands)) }
 
 type commands struct {
@@ -55,6 +55,7 @@ type commands struct {
 }
 
 type exchangeCommands struct {
+	New  newCommand  `cmd:"" help:"Write a small working project, from which to make a service of your own."`
 	Demo demoCommand `cmd:"" help:"Trade on a cluster whose primary is killed halfway, and prove that nothing is lost."`
 	Load loadCommand `cmd:"" help:"Send orders to a node, retrying until each is answered."`
 	commands
