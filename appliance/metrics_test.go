@@ -78,25 +78,37 @@ func TestEachReasonNotToBeReady(t *testing.T) {
 func TestAHaltedHostStillAnswersItsMonitors(t *testing.T) {
 	s := servingFake(t)
 	monitorGets(t, s.Admin, "/readyz", 200)
-	for range 4 { // So that every sheet has held a serving node's metrics.
-		monitorGets(t, s.Admin, "/metrics", 200, `spindle_host_state{state="serving"} 1`, "spindle_latency_seconds_count")
+	monitorGets(t, s.Admin, "/metrics", 200, `spindle_host_state{state="serving"} 1`, "spindle_latency_seconds_count")
+	expectHalted := func(s *fakeServer, why string) {
+		monitorGets(t, s.Admin, "/healthz", 503, "halted", why)
+		monitorGets(t, s.Admin, "/readyz", 503, "halted")
+		monitorGets(t, s.Admin, "/metrics", 200, `spindle_host_state{state="halted"} 1`, `spindle_role{role="halted"} 1`, "spindle_healthy 0")
+		_, err := s.Profile(t.Context(), "goroutine", 1)
+		succeeds(t, err)
 	}
 	s.upset(nudge{Poison: true}, HostHalted, 1)
-	monitorGets(t, s.Admin, "/healthz", 503, "halted", "poisoned")
-	monitorGets(t, s.Admin, "/readyz", 503, "halted")
-	text := monitorGets(t, s.Admin, "/metrics", 200, `spindle_host_state{state="halted"} 1`, `spindle_role{role="halted"} 1`, "spindle_healthy 0")
-	if strings.Contains(text, "spindle_latency") {
-		t.Errorf("the stopped node's figures linger:\n%s", text)
-	}
-	_, err := s.Profile(t.Context(), "goroutine", 1)
-	succeeds(t, err)
+	expectHalted(s, "poisoned")
+
+	nodeless := newFakeServer(t, noAuth+"[[threads]]\nstages = [\"logic\"]\n", nil) // It leaves stages out.
+	nodeless.await(HostHalted, 1)
+	expectHalted(nodeless, "receive")
 }
 
-func TestDriftIsAMetric(t *testing.T) {
+func TestDriftIsAMetricAndNoneOutlastsItsNode(t *testing.T) {
 	s := Status{Service: "x", Role: Primary, Machine: &MachineStatus{Findings: map[tuning.State]int{tuning.OK: 40, tuning.Drift: 2}}}
-	answer := httptest.NewRecorder()
-	serveMetrics(func() Status { return s }).ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/metrics", nil))
-	if text := answer.Body.String(); !strings.Contains(text, "spindle_tuning_checked 42\n") || !strings.Contains(text, "spindle_tuning_drifted 2\n") {
+	handler := serveMetrics(func() Status { return s })
+	scrape := func() string {
+		answer := httptest.NewRecorder()
+		handler.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+		return answer.Body.String()
+	}
+	for range 10 { // Every sheet is used again.
+		if text := scrape(); !strings.Contains(text, "spindle_tuning_checked 42\n") || strings.Count(text, "spindle_tuning_drifted 2\n") != 1 {
+			t.Fatal(text)
+		}
+	}
+	s = Status{Role: Halted}
+	if text := scrape(); strings.Contains(text, "tuning") || !strings.Contains(text, `spindle_role{role="primary"} 0`) {
 		t.Error(text)
 	}
 }

@@ -111,7 +111,9 @@ func startSpinning(t *testing.T) (*Node, *parkCounter) {
 			waiter, stages, thread.Stages = spinner, append(stages, counter), append(slices.Clone(thread.Stages), "counter")
 		}
 		thread.runner = busyspin.NewRunner(waiter, stages...)
-		n.threads.running.Go(func() { thread.run(make(chan error, 1)) })
+		placed := make(chan error)
+		n.threads.running.Go(func() { thread.run(placed) })
+		succeeds(t, <-placed)
 	}
 	return n, counter
 }
