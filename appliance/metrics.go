@@ -92,7 +92,7 @@ func processMetrics(m *scrape.Sheet) {
 
 func inputMetrics(m *scrape.Sheet, s *Status) {
 	m.Flag("spindle_at_risk", "1 if acknowledged inputs have only one copy, as on any lone node.", s.AtRisk)
-	for _, intake := range [...]string{"open", "paused", "disk full"} {
+	for _, intake := range [...]string{"open", "paused", "disk full", "halted"} {
 		m.Flag("spindle_intake", "1 for the state of the intake.", s.Intake == intake, "state", intake)
 	}
 	m.Gauge("spindle_committed_sequence", "The last input that is durable here and committed.", float64(s.Committed))

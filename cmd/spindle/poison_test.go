@@ -255,6 +255,7 @@ func TestAClusterSurvivesAPoisonByASkip(t *testing.T) {
 	w.restart("a")
 	w.matches(w.do(w.skip("w")+" --yes"), "is skipped on")
 	w.expectSkipped()
+	w.awaitSkip("a") // The kill may have cost it the knowledge that the input is committed.
 	w.awaitWell("a", "b", "w")
 	w.matches(w.do(w.skip("a")), "is skipped on a, b")
 
