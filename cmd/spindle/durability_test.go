@@ -92,7 +92,7 @@ func TestTheDurableWriteEndsBeforeTheReplyIsSent(t *testing.T) {
 	strace, trace := testenv.Tool(t, "strace"), filepath.Join(t.TempDir(), "trace")
 	node := configured(t, diskDir(t), "segment_mib = 1")
 	node.Launch = func(cmd *exec.Cmd) error { // -D leaves the node as the child, so that signals reach it.
-		cmd.Path, cmd.Args = strace, append([]string{"strace", "-D", "-f", "-x", "-o", trace, "-e", "trace=openat,close,pwrite64,sendmmsg"}, cmd.Args...)
+		cmd.Path, cmd.Args = strace, append([]string{"strace", "-D", "-f", "-x", "-s", "1400", "-o", trace, "-e", "trace=openat,close,pwrite64,sendmmsg"}, cmd.Args...)
 		return cmd.Start()
 	}
 	startNode(t, node)
@@ -110,7 +110,8 @@ func TestTheDurableWriteEndsBeforeTheReplyIsSent(t *testing.T) {
 			durable[m[1]] = false
 		} else if m := regexp.MustCompile(`^pwrite64\((\d+),.* = 4096$`).FindStringSubmatch(call); m != nil && durable[m[1]] {
 			writes++
-		} else if number := replyNumber(t, call); number > 0 {
+		}
+		for _, number := range replyNumbers(t, call) {
 			const before = 2 // The first inputs, and the session.
 			if answered[number] = true; writes < before+number {
 				t.Errorf("reply %d was sent after only %d durable writes", number, writes)
@@ -141,18 +142,22 @@ func systemCalls(trace string) (calls []string) {
 	return calls
 }
 
-// replyNumber returns the number of the request that a sendmmsg answers, or 0.
-func replyNumber(t *testing.T, call string) int {
-	m := regexp.MustCompile(`^sendmmsg\(.*?iov_base="((?:\\x[0-9a-f]{2}){32})`).FindStringSubmatch(call)
-	if m == nil {
-		return 0
+// replyNumbers returns the numbers of the requests that a sendmmsg answers. The answer to a resend
+// may share a call, or a datagram, with the next reply.
+func replyNumbers(t *testing.T, call string) (numbers []int) {
+	if !strings.HasPrefix(call, "sendmmsg(") {
+		return nil
 	}
-	datagram, err := strconv.Unquote(`"` + m[1] + `"`)
-	must(t, err)
-	if h, _, _ := wire.ParseHeader([]byte(datagram)); h.Kind == wire.Replies {
-		return int(h.Number)
+	for _, m := range regexp.MustCompile(`iov_base="((?:\\x[0-9a-f]{2})+)"`).FindAllStringSubmatch(call, -1) {
+		datagram, err := strconv.Unquote(`"` + m[1] + `"`)
+		must(t, err)
+		if h, body, _ := wire.ParseHeader([]byte(datagram)); h.Kind == wire.Replies {
+			for i := range wire.CountReplies(body) {
+				numbers = append(numbers, int(h.Number)+i)
+			}
+		}
 	}
-	return 0
+	return numbers
 }
 
 // fill takes every free block of a file system, and returns the file that holds them.
