@@ -15,7 +15,7 @@ import (
 )
 
 // monitorGets asks as a monitor would: by a name, and without the admin header.
-func monitorGets(t *testing.T, admin netip.AddrPort, path string, code int, want ...string) string {
+func monitorGets(t *testing.T, admin netip.AddrPort, path string, code int, want ...string) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+admin.String()+path, nil)
 	succeeds(t, err)
@@ -28,7 +28,6 @@ func monitorGets(t *testing.T, admin netip.AddrPort, path string, code int, want
 	if response.StatusCode != code || slices.ContainsFunc(want, func(w string) bool { return !strings.Contains(string(body), w) }) {
 		t.Errorf("%s: %s, want %d and %q in:\n%.3000s", path, response.Status, code, want, body)
 	}
-	return string(body)
 }
 
 func TestProbesFollowANodeThroughItsRoles(t *testing.T) {
