@@ -42,12 +42,11 @@ func (s *replicateStage) sendSkips(l *link) bool {
 	return l.skips.sent
 }
 
+// takeSkips drops a frame that makes no sense, like any other. A skip that is missed shows in the output.
 func (s *replicateStage) takeSkips(l *link, body []byte) {
-	theirs, err := skips.Parse(body)
-	if err != nil {
-		l.Close(err)
+	if theirs, err := skips.Parse(body); err == nil {
+		l.skips.news = theirs.Without(s.skips.own)
 	}
-	l.skips.news = theirs.Without(s.skips.own)
 }
 
 // learnSkips believes the primary that the node has joined. Any other member may have skipped an input
