@@ -69,7 +69,7 @@ func (h *host) judgeSlot(g glance, wellSince *time.Time) {
 		} else {
 			h.log.Info("this build is kept")
 		}
-	case g.fault != nil:
+	case g.fault != nil && g.health < health(terms.Health): // A halted node's stages run, and may lag for a moment.
 		why = "it halted: " + firstLine(g.fault.Error())
 	case time.Since(h.began) < terms.Within:
 	case g.state == HostServing && !h.stalled.Load():
