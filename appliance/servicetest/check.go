@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/spindle/spindle/appliance/internal/machine"
 )
 
 // Check fails the test if the inputs so far show a fault in the service. It names the first sequence that differs,
@@ -255,12 +257,12 @@ func (r *replayer) promote(at int, in *instance) *fault {
 			return &fault{at: at, want: "a new epoch, with no output", got: r.live.describeOutput(s, &out, &output{})}
 		}
 	}
+	session := in.session(s.client)
+	if session == nil && (s.isRequest() || s.Type == machine.TypeOpen) {
+		return &fault{at: at, want: "the client's session", got: "none"}
+	}
 	if !s.isRequest() {
 		return nil
-	}
-	session := in.session(s.client)
-	if session == nil {
-		return &fault{at: at, want: "the client's session", got: "none"}
 	}
 	return r.compareOutputs(at, &output{reply: r.want.outputs[at].reply}, &output{reply: bytes.Clone(in.Recall(session, session.Next-1))})
 }

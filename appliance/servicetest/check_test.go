@@ -156,7 +156,8 @@ func TestALongHistoryNamesTheVerySequence(t *testing.T) {
 		}
 	}
 	silent := flaw{snapshot: saveWithNumber, restore: loadWithNumber, onPut: at(610, func(s *shop) {
-		for s.number = range s.stock {
+		for key := range s.stock {
+			s.number = key
 		}
 	})}
 	expect(t, failure(t, silent, long), `replay is not deterministic at sequence 613 `)

@@ -44,7 +44,13 @@ func TestSoakTheTutorialBoots(t *testing.T) {
 		t.Skip("it boots a guest: run `make soak`")
 	}
 	testenv.Tool(t, "qemu-system-x86_64")
-	newReader(t).follow(tutorial(t))
+	r := newReader(t)
+	t.Cleanup(func() {
+		if console, err := os.ReadFile(filepath.Join(r.project, "console.log")); err == nil && t.Failed() {
+			t.Logf("console:\n%s", console)
+		}
+	})
+	r.follow(tutorial(t))
 }
 
 func tutorial(t *testing.T) string {
@@ -91,8 +97,9 @@ func (r *reader) publish(dir string) []string {
 	env := append(os.Environ(), "GIT_CONFIG_GLOBAL="+config, "GIT_CONFIG_NOSYSTEM=1", "GOPRIVATE="+scaffold.Spindle, "GONOPROXY=", "GOSUMDB=off")
 	output := func(tool string, args ...string) string {
 		cmd := exec.Command(testenv.Tool(r.t, tool), args...)
+		cmd.Dir, cmd.Env = testenv.Checkout(), env
 		// With fixed dates the same tree has the same version, which the build cache then knows.
-		cmd.Dir, cmd.Env = testenv.Checkout(), append(env, "GIT_DIR="+repository, "GIT_AUTHOR_DATE=2020-01-01T00:00:00Z", "GIT_COMMITTER_DATE=2020-01-01T00:00:00Z")
+		cmd.Env = append(cmd.Env, "GIT_DIR="+repository, "GIT_AUTHOR_DATE=2020-01-01T00:00:00Z", "GIT_COMMITTER_DATE=2020-01-01T00:00:00Z")
 		text, err := cmd.CombinedOutput()
 		if err != nil {
 			r.t.Fatalf("%v: %v\n%s", cmd.Args, err, text)
