@@ -171,7 +171,7 @@ func (r *reader) onFreePorts(line string) string {
 	listen, feed, admin := r.ports.listen.String(), " --feed "+r.ports.feed.String(), " --admin "+r.ports.admin.String()
 	node := " --listen " + listen + feed + admin
 	for command, flags := range map[string]string{
-		"run": node, "image run": node, "call": " --to " + listen, "tail": feed, "status": admin, "cluster activate": admin, "image build": "",
+		"run": node, "image run": node, "call": " --to " + listen, "tail": feed, "cluster activate": admin, "image build": "",
 	} {
 		if rest, found := strings.CutPrefix(line, "./counter "+command); found {
 			return "./counter " + command + flags + rest
