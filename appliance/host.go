@@ -195,12 +195,12 @@ func (h *host) serve(ctx context.Context, c Config) (job func(context.Context), 
 		return nil, err
 	}
 	defer h.serving()()
-	announce(n.Status(), h.log)
 	requests, endRequests := context.WithCancel(ctx)
 	r := &running{Node: n, routes: n.adminRoutes(), ctx: requests}
 	h.mu.Lock()
 	h.running, h.state, h.since = r, HostServing, time.Now()
 	h.mu.Unlock()
+	announce(n.Status(), h.log) // Last, since a serial console is slow and the node already answers clients.
 	select {
 	case job = <-h.jobs:
 	case <-ctx.Done():

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/spindle/spindle/image/internal/disk"
+	"github.com/spindle/spindle/internal/rest"
 )
 
 const (
@@ -132,10 +133,8 @@ func (s *System) awaitDisk(ctx context.Context, find func() error) error {
 		if err := s.probeDevices(); err != nil {
 			s.log.Warn("could not load device drivers", "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !rest.For(ctx, 100*time.Millisecond) {
 			return err
-		case <-time.After(100 * time.Millisecond):
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/spindle/spindle/internal/disk"
+	"github.com/spindle/spindle/internal/rest"
 )
 
 // Scrub checks every batch up to Committed at the time of the call, reading from the disk itself at
@@ -32,10 +33,7 @@ func (l *Log) Scrub(ctx context.Context, bytesPerSecond int64) error {
 // pause waits as long as so many bytes should take.
 func pause(ctx context.Context, bytes int, bytesPerSecond int64) error {
 	if bytesPerSecond > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Duration(bytes) * time.Second / time.Duration(bytesPerSecond)):
-		}
+		rest.For(ctx, time.Duration(bytes)*time.Second/time.Duration(bytesPerSecond))
 	}
 	return ctx.Err()
 }

@@ -55,9 +55,7 @@ func TestStateMayGainFieldsAndParts(t *testing.T) {
 }
 
 func TestAnOlderBinaryRefusesStateThatItWouldLose(t *testing.T) {
-	var named account
-	must(t, named.Name.Set("x"))
-	for _, a := range []account{{Tier: 1}, named} {
+	for _, a := range []account{{Tier: 1}, {Name: service.TextOf[[8]byte]("x")}} {
 		if err := service.LoadMap(saved(t, map[uint32]account{1: a}), map[uint32]oldAccount{}); err == nil || !strings.Contains(err.Error(), "fields that this binary lacks") {
 			t.Errorf("%+v: %v", a, err)
 		}
@@ -95,8 +93,7 @@ func TestTextsAndListsKeepToTheirRoom(t *testing.T) {
 	if again, err := json.Marshal(a); string(again) != text {
 		t.Errorf("got %s (%v)", again, err)
 	}
-	var short account
-	if must(t, errors.Join(a.Name.Set("Z"), short.Name.Set("Z"))); a.Name != short.Name {
+	if must(t, a.Name.Set("Z")); a.Name != service.TextOf[[8]byte]("Z") {
 		t.Error("a text keeps some of the one before")
 	}
 }

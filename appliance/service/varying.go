@@ -28,6 +28,14 @@ type Text[Room comparable] struct {
 	room  Room
 }
 
+// TextOf returns a Text for a literal, as in TextOf[[64]byte]("rent"). It panics where Set would fail.
+func TextOf[Room comparable](s string) (t Text[Room]) {
+	if err := t.Set(s); err != nil {
+		panic(err)
+	}
+	return t
+}
+
 // Set replaces the text. After an error it is as it was.
 func (t *Text[Room]) Set(s string) error {
 	room := layout.Bytes(&t.room)

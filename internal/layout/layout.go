@@ -41,12 +41,12 @@ type list struct {
 	text              bool
 }
 
-// TextMark and ListMark are the first field of a text and of a list. After it come an empty array
-// of the items' type, the count, and the room.
-type (
-	TextMark struct{}
-	ListMark struct{}
-)
+// ListMark is the first field of a list. After it come an empty array of the items' type, the count,
+// and the room.
+type ListMark struct{}
+
+// TextMark is the same for a text.
+type TextMark struct{}
 
 // Of checks a message type. limit is the most bytes that it may have.
 func Of[T any](limit int) (*Layout, error) {

@@ -86,7 +86,7 @@ func (m *Machine) stalled() error {
 	case refusing:
 		return fmt.Errorf("the node at %v has refused requests for %v: %s", m.refuser.addr, m.config.Timeout, m.refusal)
 	case m.redirector != nil && m.redirector.lastErr == nil:
-		return fmt.Errorf("no primary among %s in %v, though %v answers: check the cluster's status, and that this host can reach each node",
+		return fmt.Errorf("no primary among %s in %v, though %v answers: see whether `status` shows a halt or an election, and check that this host can reach each node",
 			m.names(), m.config.Timeout, m.redirector.addr)
 	}
 	text := fmt.Sprintf("no answer from %s in %v", m.names(), m.config.Timeout)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/spindle/spindle/internal/keys"
+	"github.com/spindle/spindle/internal/rest"
 )
 
 const (
@@ -82,10 +83,7 @@ func (b *backup) run(ctx context.Context) error {
 		case b.Waiting != nil:
 			b.Waiting(err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pauseAfter(err)):
-		}
+		rest.For(ctx, pauseAfter(err))
 	}
 }
 

@@ -159,16 +159,6 @@ func (k *Keeper) held() uint64 {
 	return held
 }
 
-// rest reports false if ctx ends first.
-func rest(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 // report raises or clears a job's alarm, and logs a change.
 func (k *Keeper) report(ctx context.Context, job string, err error) {
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/spindle/spindle/internal/rest"
 	"github.com/spindle/spindle/journal"
 )
 
@@ -19,7 +20,7 @@ const (
 // scrub reads the snapshots and the journal from the disk, now and then, so that rot is found
 // while the node still has the state in memory.
 func (k *Keeper) scrub(ctx context.Context) {
-	for wait := min(k.ScrubEvery, firstScrubAfter); rest(ctx, wait); wait = k.ScrubEvery {
+	for wait := min(k.ScrubEvery, firstScrubAfter); rest.For(ctx, wait); wait = k.ScrubEvery {
 		_ = k.do(ctx, func(context.Context) { k.audit() }) // It fails only when the node stops.
 		err := k.journal.Scrub(ctx, scrubRate)
 		if damage, ok := errors.AsType[*journal.Damage](err); ok {

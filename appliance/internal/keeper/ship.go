@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/spindle/spindle/internal/rest"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/archive"
 )
@@ -16,7 +17,7 @@ import (
 const archiveNote = "archive-path"
 
 func (k *Keeper) ship(ctx context.Context) {
-	for ok := true; ok; ok = rest(ctx, retryAfter) {
+	for ok := true; ok; ok = rest.For(ctx, retryAfter) {
 		err := k.shipUntilError(ctx)
 		if damage, ok := errors.AsType[*journal.Damage](err); ok {
 			err = fmt.Errorf("%s cannot pass damage at sequence %d, and holds the journal back: keep it, and set archive to a new directory. (%w)",

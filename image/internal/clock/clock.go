@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/beevik/ntp"
+
+	"github.com/spindle/spindle/internal/rest"
 )
 
 const (
@@ -121,10 +123,8 @@ func (k *Keeper) Step(floor time.Time) {
 // Follow slews the clock towards the servers' time after each interval, until ctx ends.
 func (k *Keeper) Follow(ctx context.Context, interval time.Duration) {
 	for len(k.servers) > 0 {
-		select {
-		case <-ctx.Done():
+		if !rest.For(ctx, interval) {
 			return
-		case <-time.After(interval):
 		}
 		if offset, ok := k.measure(); ok {
 			err := k.clock.Slew(offset)

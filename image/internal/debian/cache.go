@@ -20,6 +20,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/spindle/spindle/internal/rest"
 )
 
 const (
@@ -51,10 +53,8 @@ func acquire(ctx context.Context, cache string, progress func(string)) (*os.File
 		case first:
 			progress("waiting for another build")
 		}
-		select {
-		case <-ctx.Done():
+		if !rest.For(ctx, 100*time.Millisecond) { // A blocking flock cannot be cancelled.
 			return nil, errors.Join(ctx.Err(), lock.Close())
-		case <-time.After(100 * time.Millisecond): // A blocking flock cannot be cancelled.
 		}
 	}
 }

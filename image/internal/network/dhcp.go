@@ -10,6 +10,8 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/dhcpv4/nclient4"
 	"github.com/vishvananda/netlink"
+
+	"github.com/spindle/spindle/internal/rest"
 )
 
 const (
@@ -46,7 +48,7 @@ func (n *NIC) Lease(ctx context.Context, gateway netip.Addr) (*Lease, error) {
 		if ctx.Err() == nil {
 			n.log.Warn("waiting for DHCP; start a server, or set a static address", "nic", n.String(), "error", err)
 		}
-		if !pause(ctx, minPause) {
+		if !rest.For(ctx, minPause) {
 			return nil, fmt.Errorf("no DHCP lease on %v (start a server, or set a static address): %w", n, ctx.Err())
 		}
 	}
@@ -61,7 +63,7 @@ func (l *Lease) TimeServers() []netip.Addr { return l.terms.clocks }
 // Keep renews the lease until ctx ends. If the lease runs out, the kernel drops the address, and
 // Keep goes on asking for it.
 func (l *Lease) Keep(ctx context.Context) {
-	for wait := l.terms.renewal; pause(ctx, wait); {
+	for wait := l.terms.renewal; rest.For(ctx, wait); {
 		err := l.request(ctx)
 		wait = l.terms.renewal
 		if err != nil && ctx.Err() == nil {
@@ -145,14 +147,4 @@ func termsOf(ack *dhcpv4.DHCPv4) (terms, error) {
 		}
 	}
 	return t, nil
-}
-
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
