@@ -79,7 +79,7 @@ func (c *client) Send(to netip.AddrPort, datagram []byte) { c.post(c.addr, to, d
 
 // put queues as many of some requests as the window takes.
 func (c *client) put(count int) {
-	for ; count > 0 && c.State() == session.Running && len(c.current.ids) < maxRequests-maxClients*c.window; count-- {
+	for ; count > 0 && c.State() == session.Running && !c.hasTradedEnough(); count-- {
 		request := put{ID: uint64(c.number)<<32 | (c.sent + 1)}
 		if _, ok := c.Queue(request.TypeID(), layout.Bytes(&request)); !ok {
 			break
@@ -87,6 +87,11 @@ func (c *client) put(count int) {
 		c.sent, c.inFlight = c.sent+1, append(c.inFlight, request.ID)
 	}
 	c.turn()
+}
+
+// hasTradedEnough leaves room for what is in flight, and for the last requests, which show progress.
+func (c *client) hasTradedEnough() bool {
+	return c.trading && len(c.current.ids) >= maxRequests-maxClients*c.window
 }
 
 // trade sends bursts until c.trading is cleared.
