@@ -1,9 +1,11 @@
 package appliance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
@@ -21,13 +23,15 @@ const (
 	cueEvery = 10 * time.Millisecond
 	// feedPatience is how long a followed feed may be silent before that is an alarm.
 	feedPatience = 5 * time.Second
-	resubscribe  = 250 * time.Millisecond
+	resubscribe  = time.Second
 )
 
 // FollowedFeed says where to find a feed that the service follows.
 type FollowedFeed struct {
 	// Name is the one that the service gave to service.Follow.
 	Name string `toml:"name"`
+	// Service is the other service's own name, if that is not Name.
+	Service string `toml:"service"`
 	// Feed has the feed port of each node that may be the other service's primary.
 	Feed      []netip.AddrPort `toml:"feed"`
 	Multicast Group            `toml:"multicast"`
@@ -49,12 +53,13 @@ type FollowStatus struct {
 type feedReader struct {
 	inlet   *pipeline.Inlet
 	where   FollowedFeed // Without addresses if the configuration lacks it.
+	log     *slog.Logger
 	trouble atomic.Pointer[error]
 }
 
 func (n *Node) startFollowing() error {
 	for _, in := range n.pipeline.Inlets() {
-		n.readers = append(n.readers, &feedReader{inlet: in})
+		n.readers = append(n.readers, &feedReader{inlet: in, log: n.config.Log})
 	}
 	for _, f := range n.config.Follow {
 		switch r, err := n.reader(f.Name); {
@@ -107,7 +112,7 @@ func (r *feedReader) run(ctx context.Context) {
 		}
 		if cue != last {
 			last, from = cue, client.FeedOptions{
-				Addrs: r.where.Feed, Group: r.where.Multicast.AddrPort, Interface: r.where.Interface,
+				Service: cmp.Or(r.where.Service, r.where.Name), Addrs: r.where.Feed, Group: r.where.Multicast.AddrPort, Interface: r.where.Interface,
 				Lineage: cue.Lineage, From: cue.Next, Timeout: feedPatience,
 			}
 		}
@@ -125,11 +130,20 @@ func (r *feedReader) run(ctx context.Context) {
 func (r *feedReader) persist(ctx context.Context, cue *pipeline.Cue, from *client.FeedOptions) {
 	for again := true; again; again = rest.For(ctx, resubscribe) {
 		if err := r.read(ctx, cue, from); ctx.Err() == nil {
-			r.trouble.Store(&err)
+			r.complain(err)
 		}
 		from.Addrs = slices.Concat(from.Addrs[1:], from.Addrs[:1]) // The first may be the one at fault.
 	}
 }
+
+// complain logs only the first of a run of troubles.
+func (r *feedReader) complain(trouble error) {
+	if r.trouble.Swap(&trouble) == nil {
+		r.log.Warn("a followed feed is stuck", "feed", r.where.Name, "error", trouble)
+	}
+}
+
+var errAhead = errors.New("those up to it would be missed")
 
 // read moves from on with each event that the inlet takes.
 func (r *feedReader) read(ctx context.Context, cue *pipeline.Cue, from *client.FeedOptions) error {
@@ -140,6 +154,9 @@ func (r *feedReader) read(ctx context.Context, cue *pipeline.Cue, from *client.F
 	defer feed.Close()
 	if trouble := r.trouble.Load(); trouble != nil && !needsOperator(*trouble) {
 		r.trouble.Store(nil)
+	}
+	if from.Lineage == 0 && from.From > feed.Published()+1 {
+		r.complain(fmt.Errorf("it waits for event %d, but the feed has only come to %d: %w", from.From, feed.Published(), errAhead))
 	}
 	lineage, _ := feed.Position()
 	for {
@@ -170,7 +187,7 @@ func (r *feedReader) offer(ctx context.Context, cue *pipeline.Cue, lineage uint6
 func needsOperator(trouble error) bool {
 	_, tooOld := errors.AsType[*client.TooOldError](trouble)
 	_, otherLineage := errors.AsType[*client.LineageError](trouble)
-	return tooOld || otherLineage || errors.Is(trouble, pipeline.ErrForeignEvent)
+	return tooOld || otherLineage || errors.Is(trouble, pipeline.ErrForeignEvent) || errors.Is(trouble, errAhead)
 }
 
 func (n *Node) describeFollowing(s *Status) {
@@ -181,6 +198,8 @@ func (n *Node) describeFollowing(s *Status) {
 		if trouble := r.trouble.Load(); trouble != nil {
 			if f.Trouble = (*trouble).Error(); needsOperator(*trouble) {
 				f.Trouble += fmt.Sprintf("; to go on at another event, run `follow %s --from N`", f.Name)
+			} else if errors.Is(*trouble, client.ErrOtherService) {
+				f.Trouble += ", or give the other's name as service in [[follow]]"
 			}
 			s.Alarms = append(s.Alarms, fmt.Sprintf("follow %s: %s", f.Name, f.Trouble))
 		} else if r.where.Feed == nil && !n.config.isWitness() {

@@ -138,10 +138,33 @@ func TestAnotherLineageStopsFollowingUntilAnOperatorSaysWhere(t *testing.T) {
 	if s, err := remote.Follow(t.Context(), "tally", 3, false); !errors.As(err, new(*appliance.DangerError)) || n.Status().Events != 2 {
 		t.Fatalf("without confirmation: %v, %+v", err, s)
 	}
+	_, err = remote.Follow(t.Context(), "tally", 7, true)
+	must(t, err)
+	awaitStatus(t, n, "an alarm", func(s appliance.Status) bool { return strings.Contains(s.Follows[0].Trouble, "has only come to 5") })
 	_, err = remote.Follow(t.Context(), "tally", 3, true)
 	must(t, err)
 	expectCounts(t, feedOf(t, n), 5)
 	awaitStatus(t, n, "the alarm to end", func(s appliance.Status) bool { return s.Follows[0].Trouble == "" })
+}
+
+func TestAnotherServiceIsNeitherCalledNorFollowed(t *testing.T) {
+	other := start(t, onFreePorts(t), newRelay).Status()
+	if _, err := client.Dial(t.Context(), client.Options{Service: "tally", Addrs: []netip.AddrPort{other.Listen}}); !errors.Is(err, client.ErrOtherService) {
+		t.Errorf("dialling the wrong service: %v", err)
+	}
+	awaitStatus(t, start(t, following(t, other.Feed), newRelay), "an alarm", func(s appliance.Status) bool {
+		return strings.Contains(s.Follows[0].Trouble, `another service than "tally"`)
+	})
+}
+
+type unsaveable struct{ relay }
+
+func (unsaveable) Snapshot(w io.Writer) error { return service.SaveMap(w, map[string]int64{}) }
+
+func TestStateThatCannotBeSavedIsRefusedAtStart(t *testing.T) {
+	if _, err := appliance.Start(t.Context(), onFreePorts(t), func() service.Service { return unsaveable{} }); err == nil || !strings.Contains(err.Error(), "use service.Text") {
+		t.Error(err)
+	}
 }
 
 func TestMistakesInFollowingAreRefused(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"time"
@@ -11,6 +12,9 @@ import (
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/netpath"
 )
+
+// stopPatience allows for the drain, and for a slow disk.
+const stopPatience = 4 * drainTimeout
 
 // Run serves until ctx ends or the node meets a fault. After a panic in a handler it stays up, halted,
 // and it goes on by itself if that input is skipped. It takes the process over: see [Start], and it
@@ -43,7 +47,19 @@ func runOnce(ctx context.Context, c *Config, newService func() service.Service) 
 		again = true
 		n.keepAddresses(c)
 	}
-	return again, n.Stop()
+	return again, n.stopOrLeave()
+}
+
+// stopOrLeave gives up on a stage that hangs, since the end of the process loses nothing.
+func (n *Node) stopOrLeave() error {
+	stopped := make(chan error, 1)
+	go func() { stopped <- n.Stop() }()
+	select {
+	case err := <-stopped:
+		return err
+	case <-time.After(stopPatience):
+		return fmt.Errorf("the node has not stopped in %v: its disk hangs, or its service does on an input after %d", stopPatience, n.pipeline.Counts().Applied)
+	}
 }
 
 // keepAddresses matters where the configuration leaves the choice of a port to the kernel.

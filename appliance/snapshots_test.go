@@ -158,7 +158,7 @@ type hooked struct {
 }
 
 func (h *hooked) Snapshot(w io.Writer) error {
-	if h.beforeSnapshot != nil {
+	if h.beforeSnapshot != nil && h.sum > 0 { // A start tries it on the empty state.
 		h.beforeSnapshot()
 	}
 	return h.tally.Snapshot(w)
@@ -179,6 +179,7 @@ func TestTradingGoesOnDuringASnapshot(t *testing.T) {
 		<-leave
 	})
 	n := newTallyNode(t, func() service.Service { return &hooked{beforeSnapshot: block} }, nil)
+	n.add(1)
 	result := make(chan error)
 	go func() {
 		_, err := n.Snapshot(t.Context())

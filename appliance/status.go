@@ -111,6 +111,9 @@ func (n *Node) Status() Status {
 			s.Alarms = append(s.Alarms, "keys: "+warning)
 		}
 	}
+	if s.Flow.OldestUs > stuckAfter.Microseconds() && s.Flow.WaitsFor == pipeline.Logic && s.Role != Halted && !n.lent.Load() {
+		s.Alarms = append(s.Alarms, fmt.Sprintf("the service hangs on an input after %d: `profile goroutine` shows where", s.Applied))
+	}
 	n.describeFollowing(&s)
 	if panicked := n.pipeline.QueryPanic(); panicked != nil {
 		s.Alarms = append(s.Alarms, fmt.Sprintf("a query was rejected, because %.2000v", panicked))

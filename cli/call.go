@@ -70,7 +70,7 @@ func (c *callCommand) Run(env *environment) error {
 	if err != nil {
 		return err
 	}
-	reply, err := c.send(env.ctx, m.Kind, client.Payload{Type: m.id, Bytes: payload})
+	reply, err := c.send(env.ctx, env.newService().Name(), m.Kind, client.Payload{Type: m.id, Bytes: payload})
 	if err != nil {
 		return explainCall(err)
 	}
@@ -132,8 +132,8 @@ func (c *callCommand) text(ctx context.Context, l *layout.Layout) ([]byte, error
 	}
 }
 
-func (c *callCommand) send(ctx context.Context, kind dispatch.Kind, message client.Payload) (client.Payload, error) {
-	o, err := c.session(1, c.Timeout)
+func (c *callCommand) send(ctx context.Context, name string, kind dispatch.Kind, message client.Payload) (client.Payload, error) {
+	o, err := c.session(name, 1, c.Timeout)
 	if err != nil {
 		return client.Payload{}, err
 	}

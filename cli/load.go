@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/spindle/spindle/appliance/exchange"
 	"github.com/spindle/spindle/internal/load"
 	"github.com/spindle/spindle/internal/orders"
 	"github.com/spindle/spindle/netpath/client"
@@ -134,7 +135,7 @@ func (c *loadCommand) options() (o load.Options, err error) {
 	for _, feed := range c.Feed {
 		o.Feeds = append(o.Feeds, feed.AddrPort)
 	}
-	o.Session, err = c.session(c.Window, c.Timeout)
+	o.Session, err = c.session(exchange.Name, c.Window, c.Timeout)
 	return o, err
 }
 

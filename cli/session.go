@@ -25,8 +25,8 @@ func (f *sessionFlags) check(timeout time.Duration) error {
 	return nil
 }
 
-func (f *sessionFlags) session(window int, timeout time.Duration) (o client.Options, err error) {
-	o = client.Options{Window: window, Timeout: timeout}
+func (f *sessionFlags) session(service string, window int, timeout time.Duration) (o client.Options, err error) {
+	o = client.Options{Service: service, Window: window, Timeout: timeout}
 	for _, to := range f.To {
 		o.Addrs = append(o.Addrs, to.AddrPort)
 	}

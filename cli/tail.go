@@ -87,7 +87,9 @@ func (c *tailCommand) follow(ctx context.Context, env *environment) error {
 	if err != nil {
 		return err
 	}
-	o := client.FeedOptions{Group: c.Group.AddrPort, Interface: c.Interface, Lineage: c.Lineage, From: uint64(c.From), Timeout: c.Timeout}
+	o := client.FeedOptions{
+		Service: env.newService().Name(), Group: c.Group.AddrPort, Interface: c.Interface, Lineage: c.Lineage, From: uint64(c.From), Timeout: c.Timeout,
+	}
 	for _, addr := range c.Feed {
 		o.Addrs = append(o.Addrs, addr.AddrPort)
 	}

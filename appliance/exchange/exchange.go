@@ -12,6 +12,9 @@ import (
 	"github.com/spindle/spindle/internal/arena"
 )
 
+// Name is the service's.
+const Name = "exchange"
+
 // Limits of the exchange. An order that might exceed one is rejected.
 const (
 	MaxOpenOrders  = 1 << 24
@@ -85,7 +88,7 @@ func (i *Instrument) key() arena.Key {
 	return arena.Key{A: binary.LittleEndian.Uint64(i[:]), B: binary.LittleEndian.Uint64(i[8:])}
 }
 
-func (e *exchange) Name() string { return "exchange" }
+func (e *exchange) Name() string { return Name }
 
 func (e *exchange) Register(r *service.Registry) {
 	service.Handle(r, e.place)

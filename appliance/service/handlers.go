@@ -13,7 +13,7 @@ func Handle[Req, Rep Message](r *Registry, handler func(*Context, *Req) (Rep, er
 	answer(r, dispatch.Request, wire.MaxReplySize, handler)
 }
 
-// Query registers the handler of a question. It sees all committed inputs and no other, and is not
+// Query registers the handler of a question. It sees only committed inputs, and is not
 // journaled. So it must change nothing, emit nothing and set no timer. It holds up the inputs behind
 // it, so keep it short.
 func Query[Req, Rep Message](r *Registry, handler func(*Context, *Req) (Rep, error)) {

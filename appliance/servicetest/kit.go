@@ -151,7 +151,7 @@ func Events[E service.Message](k *Kit) []E {
 }
 
 // Now returns the time that the next input will have. It starts at midnight UTC on 1 January 2030, and only
-// [Kit.Advance] moves it.
+// [Kit.Advance] and [Kit.Stall] move it.
 func (k *Kit) Now() time.Time { return k.now }
 
 // maxTicks bounds the timers that one Advance both sets and fires.
@@ -161,11 +161,7 @@ const maxTicks = 1 << 18
 // Advance(0) fires those that are due already. It fails the test if it sets and fires more than 262,144.
 func (k *Kit) Advance(d time.Duration) {
 	k.t.Helper()
-	end := k.now.Add(d)
-	if d < 0 || end.Year() >= 2262 {
-		k.fatal(fmt.Sprintf("cannot advance by %v: the time of inputs never decreases, and ends before the year 2262", d))
-	}
-	pending := k.live.Timers()
+	end, pending := k.after(d), k.live.Timers()
 	for left := pending.Len() + maxTicks; pending.DueNs() <= end.UnixNano(); left-- {
 		if left == 0 {
 			k.fatal(fmt.Sprintf("timers have set and fired %d more by %v: set each for later than Context.Time, or advance by less at once", maxTicks, k.now))
@@ -174,6 +170,21 @@ func (k *Kit) Advance(d time.Duration) {
 		k.give(step{Input: machine.Input{Type: machine.TypeTick}})
 	}
 	k.now = end
+}
+
+// Stall moves the time on as an outage does. The timers that fall due wait for the next Advance, so a request can overtake them.
+func (k *Kit) Stall(d time.Duration) {
+	k.t.Helper()
+	k.now = k.after(d)
+}
+
+func (k *Kit) after(d time.Duration) time.Time {
+	k.t.Helper()
+	end := k.now.Add(d)
+	if d < 0 || end.Year() >= 2262 {
+		k.fatal(fmt.Sprintf("cannot advance by %v: the time of inputs never decreases, and ends before the year 2262", d))
+	}
+	return end
 }
 
 // Activate switches the service to a later version, as `cluster activate` does.

@@ -116,7 +116,7 @@ func TestEachTradeIsSettledOnceWhileBothPrimariesAreKilled(t *testing.T) {
 	for n := range trades {
 		event, err := feed.Next(ctx)
 		must(t, err)
-		if got, err := client.Decode[ledger.Moved](event.Payload); got != (ledger.Moved{From: buyer, Leg: ledger.Leg{To: seller, Amount: n + 1}}) {
+		if got, err := client.Decode[ledger.Moved](event.Payload); got != (ledger.Moved{From: buyer, To: seller, Amount: n + 1}) {
 			t.Fatalf("payment %d of %d is %+v (%v)", n+1, trades, got, err)
 		}
 	}

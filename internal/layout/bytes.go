@@ -75,12 +75,17 @@ func (l *Layout) Whole(b, room []byte) []byte {
 	return room
 }
 
-// Finish turns a struct's memory into the bytes that a binary of that version would send, in place.
-// It clears the padding, which Go leaves undefined. A message with a text or a list loses its last zeros.
-func (l *Layout) Finish(b []byte, version uint32) []byte {
+// ClearPadding clears the bytes between fields, where Go leaves anything and a later field may lie.
+func (l *Layout) ClearPadding(b []byte) {
 	for _, s := range l.padding {
-		clear(b[s.from:s.to])
+		clear(part(b, s.from, s.to))
 	}
+}
+
+// Finish turns a struct's memory into the bytes that a binary of that version would send, in place.
+// A message with a text or a list loses its last zeros.
+func (l *Layout) Finish(b []byte, version uint32) []byte {
+	l.ClearPadding(b)
 	s := l.shape(version)
 	if b = b[:s.size]; len(l.shapes) > 1 {
 		clear(b[s.end:])

@@ -15,14 +15,15 @@ import (
 
 // Layout describes one message type.
 type Layout struct {
-	Type    reflect.Type
-	Size    int
-	padding []span
-	bools   []int
-	lists   []list
-	within  []bool  // For each offset, whether it is in the middle of a number.
-	shapes  []shape // By version, from the first.
-	filled  int     // While the layout is built: the end of the last field.
+	Type      reflect.Type
+	Size      int
+	padding   []span
+	bools     []int
+	lists     []list
+	within    []bool  // For each offset, whether it is in the middle of a number.
+	shapes    []shape // By version, from the first.
+	versioned bool
+	filled    int // While the layout is built: the end of the last field.
 }
 
 type span struct{ from, to int }
@@ -57,7 +58,7 @@ func Of[T any](limit int) (*Layout, error) {
 	if int(t.Size()) > limit {
 		return nil, fmt.Errorf("message %v has %d bytes: the limit is %d", t, t.Size(), limit)
 	}
-	l, err := build(t)
+	l, err := build(t, true)
 	if err != nil {
 		return nil, err
 	}
@@ -65,11 +66,15 @@ func Of[T any](limit int) (*Layout, error) {
 }
 
 // OfValue checks a type that is only stored. It need not be a struct, and has no versions.
-func OfValue[T any]() (*Layout, error) { return build(reflect.TypeFor[T]()) }
+func OfValue[T any]() (*Layout, error) { return build(reflect.TypeFor[T](), false) }
 
-func build(t reflect.Type) (*Layout, error) {
-	l := &Layout{Type: t, Size: int(t.Size()), within: make([]bool, t.Size())}
-	if err := l.add(t, 0, t.String()); err != nil {
+func build(t reflect.Type, versioned bool) (*Layout, error) {
+	l := &Layout{Type: t, Size: int(t.Size()), within: make([]bool, t.Size()), versioned: versioned}
+	name := t.String()
+	if t.Kind() != reflect.Struct {
+		name = "[a key or a value]"
+	}
+	if err := l.add(t, 0, name); err != nil {
 		return nil, err
 	}
 	l.padTo(l.Size)
@@ -114,7 +119,7 @@ func (l *Layout) addFields(t reflect.Type, offset int, name string) error {
 		if field.Name == "_" { // Checked like any other, but left as padding.
 			into = &Layout{within: make([]bool, len(l.within))}
 		}
-		if _, tagged := field.Tag.Lookup("since"); tagged && t != l.Type {
+		if _, tagged := field.Tag.Lookup("since"); tagged && l.versioned && t != l.Type {
 			return fmt.Errorf("field %s has a version, but only a message's own last fields can be added: move it there", inner)
 		}
 		if isList {

@@ -54,7 +54,7 @@ func Decode[M Message](p Payload) (M, error) {
 			p.Type, len(p.Bytes), l.Type, message.TypeID(), l.Size)
 	}
 	copy(layout.Bytes(&message), p.Bytes)
-	l.Finish(layout.Bytes(&message), layout.Newest) // A later field may lie in the padding.
+	l.ClearPadding(layout.Bytes(&message))
 	return message, nil
 }
 

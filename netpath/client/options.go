@@ -30,6 +30,9 @@ const (
 type Options struct {
 	// Addrs are the request ports of up to 16 nodes. The session finds the primary among them.
 	Addrs []netip.AddrPort
+	// Service, unless empty, is the name that the node's service must have, or Dial fails. Set it: another
+	// service would read the requests as its own.
+	Service string
 	// Key, unless nil, signs the requests and verifies the answers.
 	Key *Key
 	// Client says whose requests these are. The default is the key's client, or else 1.
@@ -71,6 +74,16 @@ func (o Options) withDefaults(client uint32) (Options, error) {
 		}
 	}
 	return o, nil
+}
+
+// ErrOtherService is the error for a node that runs another service than the options name.
+var ErrOtherService = errors.New("check the address")
+
+func checkService(wanted string, tag uint16, addr netip.AddrPort) error {
+	if wanted == "" || wire.ServiceTag(wanted) == tag {
+		return nil
+	}
+	return fmt.Errorf("the node at %v runs another service than %q: %w", addr, wanted, ErrOtherService)
 }
 
 // Key is a secret that one client shares with the nodes.

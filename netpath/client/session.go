@@ -52,9 +52,16 @@ type Session struct {
 // Dial opens a session. It keeps trying until a node answers, ctx ends, or the timeout passes. If
 // all that it hears is that its key or its version is wrong, it fails after a second.
 func Dial(ctx context.Context, o Options) (*Session, error) {
-	return start(ctx, o, 1, func(c session.Config, window int) (*session.Machine, error) {
+	s, err := start(ctx, o, 1, func(c session.Config, window int) (*session.Machine, error) {
 		return session.Open(c, window, rand.Uint64(), 0), nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	if err := checkService(o.Service, s.machine.Greeting().Service, s.machine.Nodes()[0]); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
 }
 
 func start(ctx context.Context, o Options, client uint32, begin func(c session.Config, window int) (*session.Machine, error)) (*Session, error) {

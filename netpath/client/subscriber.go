@@ -30,6 +30,8 @@ type FeedOptions struct {
 	Group netip.AddrPort
 	// Interface names where to join Group. The default is the one that leads to the first of Addrs.
 	Interface string
+	// Service, unless empty, is the name that the nodes' service must have.
+	Service string
 	// Lineage is the history that From counts in, or 0 for whichever the node has.
 	Lineage uint64
 	// From is the number of the first event to read, or FromNow. The default is 1, the first of all.
@@ -70,12 +72,13 @@ type Event struct {
 // Subscriber reads a feed, each event once and in order, and asks again for what was lost. It is
 // for one goroutine at a time.
 type Subscriber struct {
-	options FeedOptions
-	socket  *socket
-	addr    int     // Which of options.Addrs the socket is for.
-	group   *socket // Nil without multicast.
-	session mold.Session
-	events  sorter
+	options   FeedOptions
+	socket    *socket
+	addr      int     // Which of options.Addrs the socket is for.
+	group     *socket // Nil without multicast.
+	session   mold.Session
+	events    sorter
+	published uint64
 
 	healthyAt        time.Time // When it last had no reason to give up.
 	askedAt          time.Time // When the node was first left to answer, or zero if it has.
@@ -110,6 +113,10 @@ func Subscribe(ctx context.Context, o FeedOptions) (s *Subscriber, err error) {
 // Position returns what to save, and later give as Lineage and From, to go on after the last event
 // that Next has returned.
 func (s *Subscriber) Position() (lineage, next uint64) { return s.options.Lineage, s.events.next }
+
+// Published returns the number of the last event that the feed had when a node last told, which it does
+// about once a second while Next runs. A From beyond that waits until the feed has come so far.
+func (s *Subscriber) Published() uint64 { return s.published }
 
 // Next waits for the next event, whose bytes are valid until the following call. It allocates
 // nothing. Its errors include *TooOldError and *LineageError.
@@ -189,6 +196,10 @@ func (s *Subscriber) accept(packet []byte, now time.Time) (mold.Header, bool) {
 
 func (s *Subscriber) acceptStatus(status *mold.Status, now time.Time) error {
 	o, events := &s.options, &s.events
+	if err := checkService(o.Service, status.Service, s.socket.addr); err != nil {
+		return err
+	}
+	s.published = status.Next - 1
 	if o.Lineage = cmp.Or(o.Lineage, status.Lineage); o.Lineage != status.Lineage {
 		return &LineageError{s.socket.addr, o.Lineage, status.Lineage}
 	}

@@ -72,7 +72,7 @@ func FuzzParsePacket(f *testing.F) {
 }
 
 func FuzzParseStatus(f *testing.F) {
-	sample := Status{1 << 63, 2, 3, 4, 5, true}
+	sample := Status{1 << 63, 2, 3, 4, 5, true, 6}
 	if got, ok := ParseStatus(sample.Append(nil)); !ok || got != sample {
 		f.Errorf("got %+v", got)
 	}

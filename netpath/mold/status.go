@@ -13,6 +13,7 @@ var StatusSession = Session([]byte("?STATUS   "))
 //	24  oldest     8
 //	32  largest    2
 //	34  replaying  1
+//	35  service    2
 type Status struct {
 	// Lineage names the history that events are counted in.
 	Lineage uint64
@@ -25,9 +26,11 @@ type Status struct {
 	Largest uint16
 	// Replaying says that the node is making old events again from its journal.
 	Replaying bool
+	// Service is the tag of the service's name, as in the request protocol.
+	Service uint16
 }
 
-const statusSize = 35
+const statusSize = 37
 
 // Append appends the whole packet to b.
 func (s *Status) Append(b []byte) []byte {
@@ -36,10 +39,11 @@ func (s *Status) Append(b []byte) []byte {
 	for _, n := range [...]uint64{s.Lineage, s.Next, s.Wanted, s.Oldest} {
 		b = be.AppendUint64(b, n)
 	}
-	if b = be.AppendUint16(b, s.Largest); s.Replaying {
-		return append(b, 1)
+	var replaying byte
+	if s.Replaying {
+		replaying = 1
 	}
-	return append(b, 0)
+	return be.AppendUint16(append(be.AppendUint16(b, s.Largest), replaying), s.Service)
 }
 
 // ParseStatus reads a whole packet, and reports whether it is a Status.
@@ -52,6 +56,6 @@ func ParseStatus(packet []byte) (s Status, ok bool) {
 		return s, false
 	}
 	m, _ := NextMessage(messages)
-	s = Status{be.Uint64(m), be.Uint64(m[8:]), be.Uint64(m[16:]), be.Uint64(m[24:]), be.Uint16(m[32:]), m[34] != 0}
+	s = Status{be.Uint64(m), be.Uint64(m[8:]), be.Uint64(m[16:]), be.Uint64(m[24:]), be.Uint16(m[32:]), m[34] != 0, be.Uint16(m[35:])}
 	return s, s.Lineage != 0 && s.Next != 0
 }

@@ -46,7 +46,7 @@ func TestTheVectorsInTheManual(t *testing.T) {
 		signer.Sign((&Greeting{Window: 256}).Append(opening(Open)), 0, 0),
 		signer.Sign(opening(Challenge), run, 5),
 		signer.Sign((&Greeting{Window: 256}).Append(opening(Open)), run, 5),
-		signer.Sign((&Greeting{256, 7401, 1}).Append(within(Opened, nonce)), run, 5),
+		signer.Sign((&Greeting{256, 7401, 1, ServiceTag("exchange")}).Append(within(Opened, nonce)), run, 5),
 		signer.Sign(cancel.Append(place.Append(within(Requests, 1))), run, 1),
 		signer.Sign(append(append(within(Replies, 1), ack...), rejection...), run, 1),
 		signer.Sign(within(Close, 0), run, 2),

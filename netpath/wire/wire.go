@@ -19,6 +19,7 @@ package wire
 import (
 	"encoding/binary"
 	"errors"
+	"hash/crc32"
 	"net/netip"
 )
 
@@ -156,12 +157,17 @@ func ParseHeader(b []byte) (h Header, body []byte, err error) {
 // Greeting is the body of Open and Opened. It has the same size in both, so that the answer is
 // no larger than the question.
 //
-//	0 window (4), 4 feed port (2), 6 zero (2), 8 next event (8)
+//	0 window (4), 4 feed port (2), 6 service (2), 8 next event (8)
 type Greeting struct {
 	Window    uint32 // The most requests in flight: asked for, and then granted.
 	FeedPort  uint16 // Only in Opened.
 	NextEvent uint64 // Only in Opened: no request of the session causes an earlier event.
+	Service   uint16 // Only in Opened: see ServiceTag.
 }
+
+// ServiceTag stands for the name of a service. Every service counts its type ids from 1, so only this
+// keeps one from taking another's messages for its own.
+func ServiceTag(name string) uint16 { return uint16(crc32.ChecksumIEEE([]byte(name))) }
 
 // GreetingSize is the size of a Greeting in bytes.
 const GreetingSize = 16
@@ -169,7 +175,7 @@ const GreetingSize = 16
 // Append appends the greeting to b.
 func (g *Greeting) Append(b []byte) []byte {
 	b = le.AppendUint32(b, g.Window)
-	b = le.AppendUint32(b, uint32(g.FeedPort))
+	b = le.AppendUint16(le.AppendUint16(b, g.FeedPort), g.Service)
 	return le.AppendUint64(b, g.NextEvent)
 }
 
@@ -178,7 +184,7 @@ func ParseGreeting(b []byte) (g Greeting, ok bool) {
 	if len(b) < GreetingSize {
 		return g, false
 	}
-	return Greeting{le.Uint32(b), le.Uint16(b[4:]), le.Uint64(b[8:])}, true
+	return Greeting{le.Uint32(b), le.Uint16(b[4:]), le.Uint64(b[8:]), le.Uint16(b[6:])}, true
 }
 
 // AddressSize is the size of the body of a Redirect: an IPv6 address (16), into which IPv4 is

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/spindle/spindle/appliance/internal/machine"
 	"github.com/spindle/spindle/journal"
 	"github.com/spindle/spindle/journal/snapshot"
 )
@@ -55,7 +56,8 @@ func (k *Keeper) Replace(t Taken, reset func() error) error {
 // Adopt offers a snapshot that another node has shipped. It does not block.
 func (k *Keeper) Adopt(t Taken) { k.offered.Store(&t) }
 
-// adopt relies on a shipped snapshot only after the checks that one of its own must pass.
+// adopt relies on a shipped snapshot only if it loads. Its taker has compared it with what it restores to,
+// and another build may save the same state in other bytes.
 func (k *Keeper) adopt(ctx context.Context) {
 	t := k.offered.Swap(nil)
 	if t == nil || t.Sequence <= k.retention.newest().Sequence {
@@ -63,7 +65,10 @@ func (k *Keeper) adopt(ctx context.Context) {
 	}
 	s := &k.snapshots
 	err := s.store.Read(t.Sequence, func(h snapshot.Header, state io.Reader) error {
-		return errors.Join(k.matchesJournal(h), k.verify(state))
+		return errors.Join(k.matchesJournal(h), machine.Contain(func() error {
+			_, err := k.restore(state)
+			return err
+		}))
 	})
 	if err != nil {
 		k.report(ctx, "shipped snapshot", errors.Join(err, s.store.Remove(t.Sequence)))

@@ -149,17 +149,22 @@ func (k *Keeper) verify(state io.Reader) error {
 	return machine.Contain(func() error { return k.restoreAndCompare(state) })
 }
 
-func (k *Keeper) restoreAndCompare(state io.Reader) error {
+// restore reads the state to its end.
+func (k *Keeper) restore(state io.Reader) (*replay.Instance, error) {
 	restored, err := replay.New(k.NewService())
-	if err != nil {
-		return err
+	if err == nil {
+		err = restored.Load(state)
 	}
+	if err == nil {
+		_, err = io.Copy(io.Discard, state)
+	}
+	return restored, err
+}
+
+func (k *Keeper) restoreAndCompare(state io.Reader) error {
 	read, again := sha256.New(), sha256.New()
-	state = io.TeeReader(state, read)
-	if err := restored.Load(state); err != nil {
-		return err
-	}
-	if _, err := io.Copy(io.Discard, state); err != nil {
+	restored, err := k.restore(io.TeeReader(state, read))
+	if err != nil {
 		return err
 	}
 	if err := restored.Save(again); err != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/spindle/spindle/appliance/internal/publish"
 	"github.com/spindle/spindle/internal/cpu"
 	"github.com/spindle/spindle/netpath"
+	"github.com/spindle/spindle/netpath/wire"
 	"github.com/spindle/spindle/ring"
 )
 
@@ -49,7 +50,9 @@ type feed struct {
 
 func newFeed(p Parts, send func(*netpath.Peer, []byte)) *feed {
 	f := &feed{ring: &p.State.feed, past: p.Feed.Past, waiter: p.Waiters[Send]}
-	o := publish.Options{Networks: p.Feed.Networks, Rate: p.Feed.Rate, Multicast: p.Feed.Multicast, Largest: f.ring.largest, Send: send}
+	o := publish.Options{
+		Networks: p.Feed.Networks, Rate: p.Feed.Rate, Multicast: p.Feed.Multicast, Largest: f.ring.largest, Service: wire.ServiceTag(p.State.Service), Send: send,
+	}
 	if f.past != nil {
 		o.Past = f.past
 		f.past.Start(f.waiter, f.ring.largest)

@@ -108,7 +108,9 @@ func (in *Inlet) Offer(cue *Cue, lineage, number uint64, eventType uint16, event
 	}
 	r.Tag, in.passed = cue.number, 0
 	*layout.View[machine.Followed](r.Payload()) = machine.Followed{Feed: in.name, Lineage: lineage, Number: number, Type: eventType}
-	copy(r.Payload()[machine.FollowedSize:], event)
+	if copy(r.Payload()[machine.FollowedSize:], event); h != nil {
+		h.Request.ClearPadding(r.Payload()[machine.FollowedSize:]) // Or a later binary would find a piece of such a field.
+	}
 	in.writer.Publish(seq)
 	return true, nil
 }

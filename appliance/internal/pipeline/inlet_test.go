@@ -16,7 +16,10 @@ import (
 // delayer sets a timer for each event that it follows, and notes when that fires.
 type delayer struct{ fired []uint64 }
 
-type numbered struct{ N uint64 }
+type numbered struct {
+	N   uint64
+	Odd bool // So that it has padding.
+}
 
 func (numbered) TypeID() uint16 { return 1 }
 
@@ -96,6 +99,23 @@ func TestEventsWithoutAHandlerOnlyMoveThePosition(t *testing.T) {
 	}))
 	if _, next := b.Inlets()[0].Position(); inputs != 2 || next != 2*maxPassed+3 || b.Counts().Timers != 0 {
 		t.Errorf("%d inputs led to event %d", inputs, next)
+	}
+}
+
+func TestFieldsThatAFollowedEventHasGainedAreNotJournaled(t *testing.T) {
+	b := newDelayBench(t)
+	_, err := b.Inlets()[0].Offer(b.Inlets()[0].Cue(), 9, 1, 1, []byte("12345678\x01in the padding, and beyond"))
+	b.must(err)
+	b.pass(0)
+	var got string
+	b.must(journal.Read(b.dir, func(r *journal.Record) error {
+		if r.Type == machine.TypeFollowed {
+			got = string(r.Payload()[machine.FollowedSize:])
+		}
+		return nil
+	}))
+	if got != "12345678\x01\x00\x00\x00\x00\x00\x00\x00" {
+		t.Errorf("the journal has %q", got)
 	}
 }
 

@@ -21,6 +21,7 @@ type logicStage struct {
 	poller   *ring.Poller[ring.Record]
 	handle   func(uint64, *ring.Record, bool)
 	feedPort uint16
+	service  uint16 // Its tag.
 	fail     func(error)
 	failed   bool
 	errands  *errands
@@ -45,7 +46,7 @@ func newLogicStage(p Parts, poller *ring.Poller[ring.Record], output *ring.Recor
 	s := &logicStage{
 		machine: p.State.machine, poller: poller, feedPort: p.Path.Addr(netpath.Feed).Port(), fail: p.Fail,
 		output: batchWriter{writer: output.Writer(p.Waiters[Logic])}, errands: newErrands(p.Waiters[Logic]),
-		inlets: inlets, result: layout.Aligned(envelopeSize + machine.ResultRoom),
+		service: wire.ServiceTag(p.State.Service), inlets: inlets, result: layout.Aligned(envelopeSize + machine.ResultRoom),
 	}
 	s.alarm.receive, s.alarm.applied = p.Waiters[Receive], &s.applied
 	if p.Waiters[Logic] == p.Waiters[Send] {
@@ -127,7 +128,7 @@ func (s *logicStage) answer(note *envelope, more []byte) {
 	case wire.Open:
 		session := sessions.FindOpened(e.header.Client, e.header.Number)
 		e.header.Kind, e.header.Lineage, e.header.Session = wire.Opened, s.machine.Epoch().Lineage, session.ID
-		greeting := wire.Greeting{Window: session.Window, FeedPort: s.feedPort, NextEvent: s.machine.NextEvent()}
+		greeting := wire.Greeting{Window: session.Window, FeedPort: s.feedPort, NextEvent: s.machine.NextEvent(), Service: s.service}
 		e.size = uint8(len(greeting.Append(e.body[:0])))
 		s.put(tagAnswer, e.bytes())
 	case wire.Expired:

@@ -16,6 +16,7 @@ type haltedReplay struct {
 	last     uint64
 	timeNs   int64
 	markers  ha.History
+	bytes    int
 	answered bool
 }
 
@@ -25,8 +26,10 @@ func (h *haltedReplay) passes(r *journal.Record) bool {
 		return false
 	}
 	h.last, h.timeNs = r.Sequence, r.TimeNs
-	// A client learns the name of its session from a logic stage that has applied the opening.
-	h.answered = h.answered || r.Session > h.poison.Input.Sequence
+	// A client learns the name of its session from a logic stage that has applied the opening, and
+	// the ring fills behind one that has halted.
+	h.bytes += int(r.Size)
+	h.answered = h.answered || r.Session > h.poison.Input.Sequence || h.bytes > 2*inputBytes
 	if r.Type == machine.TypeEpoch && len(r.Payload()) >= len(layout.Bytes(new(machine.Epoch))) {
 		h.markers = append(h.markers, ha.Marker{Epoch: layout.View[machine.Epoch](r.Payload()).Epoch, Sequence: r.Sequence})
 	}

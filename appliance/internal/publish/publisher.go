@@ -30,6 +30,8 @@ type Options struct {
 	Multicast bool
 	// Largest is the size of the largest message, in bytes.
 	Largest int
+	// Service is the tag of the service's name.
+	Service uint16
 	Send    func(to *netpath.Peer, packet []byte)
 	// Past, unless nil, has the events before the History.
 	Past Past
@@ -181,7 +183,7 @@ func (p *Publisher) Deliver(a *Answer) {
 func (p *Publisher) sendStatus(to *netpath.Peer, wanted, oldest uint64) {
 	s := mold.Status{
 		Lineage: p.lineage, Next: p.unsent, Wanted: wanted, Oldest: oldest, Largest: uint16(p.options.Largest),
-		Replaying: p.options.Past != nil && p.options.Past.Replaying(),
+		Replaying: p.options.Past != nil && p.options.Past.Replaying(), Service: p.options.Service,
 	}
 	p.options.Send(to, s.Append(p.buffer[:0]))
 }

@@ -63,6 +63,9 @@ func (i *Instance) Apply(r *journal.Record) error {
 	reply, err := i.Try(r, i)
 	if reply != nil {
 		i.Requests++
+		if code, _ := wire.ParseRejection(reply.Payload()); reply.Type() == wire.Rejected && code > wire.MaxType {
+			reply = reply[2 : wire.ReplyHeaderSize+2] // The node's own wording differs between builds.
+		}
 		i.digest(0, reply) // No event has type 0.
 	}
 	return err

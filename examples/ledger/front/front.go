@@ -27,6 +27,7 @@ type front struct {
 }
 
 func newFront(o client.Options) http.Handler {
+	o.Service = ledger.Name
 	f, routes := &front{o, make(chan *client.Session, 1)}, http.NewServeMux()
 	f.session <- nil
 	routes.Handle("POST /accounts", serve(f, fromBody[ledger.Open], client.Call[ledger.Account]))

@@ -11,14 +11,17 @@ import (
 	"github.com/spindle/spindle/appliance/service"
 )
 
+// Name is the service's.
+const Name = "ledger"
+
 // New returns a ledger that has only the house's account.
 func New() service.Service {
-	return &ledger{accounts: map[uint32]Account{House: {}}, holds: map[HoldID]Leg{}}
+	return &ledger{accounts: map[uint32]Account{House: {}}, holds: map[HoldID]held{}}
 }
 
 type ledger struct {
 	accounts map[uint32]Account
-	holds    map[HoldID]Leg
+	holds    map[HoldID]held
 	trades   Trades
 
 	expiries  service.Timer[expiry]
@@ -27,7 +30,12 @@ type ledger struct {
 	unsettled service.Topic[Unsettled]
 }
 
-func (*ledger) Name() string { return "ledger" }
+type held struct {
+	Leg
+	untilNs int64
+}
+
+func (*ledger) Name() string { return Name }
 
 func (l *ledger) Register(r *service.Registry) {
 	service.Handle(r, l.open)
@@ -37,7 +45,7 @@ func (l *ledger) Register(r *service.Registry) {
 	service.Handle(r, l.release)
 	service.Query(r, l.balance)
 	service.Query(r, l.audit)
-	service.Follow(r, "exchange", l.settle)
+	service.Follow(r, exchange.Name, l.settle)
 	l.expiries = service.OnTimer(r, l.expire)
 	l.moved, l.ended, l.unsettled = service.Publish[Moved](r), service.Publish[Ended](r), service.Publish[Unsettled](r)
 }
@@ -112,20 +120,21 @@ func (l *ledger) fits(from uint32, leg Leg) bool {
 func (l *ledger) move(c *service.Context, from uint32, leg Leg) {
 	l.change(from, -leg.Amount, 0)
 	l.change(leg.To, leg.Amount, 0)
-	l.moved.Emit(c, Moved{from, leg})
+	l.moved.Emit(c, Moved{from, leg.To, leg.Amount})
 }
 
-func (l *ledger) change(account uint32, balance, held int64) {
+func (l *ledger) change(account uint32, balance, onHold int64) {
 	a := l.accounts[account]
-	a.Balance, a.Held = a.Balance+balance, a.Held+held
+	a.Balance, a.Held = a.Balance+balance, a.Held+onHold
 	l.accounts[account] = a
 }
 
 func (l *ledger) hold(c *service.Context, h *Hold) (Account, error) {
-	if err := l.mayPay(c, h.From, h.Leg); err != nil {
+	id, leg, until := HoldID{h.From, h.ID}, Leg{h.To, h.Amount}, c.Time().Add(time.Duration(h.ForMs)*time.Millisecond)
+	if err := l.mayPay(c, h.From, leg); err != nil {
 		return Account{}, err
 	}
-	switch _, taken := l.holds[h.HoldID]; {
+	switch _, taken := l.holds[id]; {
 	case h.ForMs == 0 || h.ForMs > MaxHoldMs:
 		return Account{}, errTime
 	case taken:
@@ -133,16 +142,16 @@ func (l *ledger) hold(c *service.Context, h *Hold) (Account, error) {
 	case len(l.holds) >= MaxHolds:
 		return Account{}, errFull
 	}
-	if err := l.expiries.Set(c, expiry{h.HoldID}, c.Time().Add(time.Duration(h.ForMs)*time.Millisecond)); err != nil {
+	if err := l.expiries.Set(c, expiry(id), until); err != nil {
 		return Account{}, err
 	}
-	l.holds[h.HoldID] = h.Leg
+	l.holds[id] = held{leg, until.UnixNano()}
 	l.change(h.From, 0, h.Amount)
 	return l.accounts[h.From], nil
 }
 
 func (l *ledger) capture(c *service.Context, r *Capture) (Ended, error) {
-	leg, err := l.findHold(c, r.HoldID)
+	leg, err := l.findHold(c, HoldID(*r))
 	if err != nil {
 		return Ended{}, err
 	}
@@ -150,32 +159,34 @@ func (l *ledger) capture(c *service.Context, r *Capture) (Ended, error) {
 		return Ended{}, errFull
 	}
 	l.move(c, r.From, leg)
-	return l.end(c, Ended{HoldID: r.HoldID, Captured: true}), nil
+	return l.end(c, Ended{From: r.From, ID: r.ID, Captured: true}), nil
 }
 
 func (l *ledger) release(c *service.Context, r *Release) (Ended, error) {
-	if _, err := l.findHold(c, r.HoldID); err != nil {
+	if _, err := l.findHold(c, HoldID(*r)); err != nil {
 		return Ended{}, err
 	}
-	return l.end(c, Ended{HoldID: r.HoldID}), nil
+	return l.end(c, Ended{From: r.From, ID: r.ID}), nil
 }
 
+// findHold looks at the time itself, since after an outage a request may overtake the timer.
 func (l *ledger) findHold(c *service.Context, id HoldID) (Leg, error) {
-	leg, known := l.holds[id]
-	if !known || !actsFor(c, id.From) && !actsFor(c, leg.To) {
+	h, known := l.holds[id]
+	if !known || c.Time().UnixNano() >= h.untilNs || !actsFor(c, id.From) && !actsFor(c, h.To) {
 		return Leg{}, errHold // A stranger does not learn that it exists.
 	}
-	return leg, nil
+	return h.Leg, nil
 }
 
 func (l *ledger) expire(c *service.Context, e *expiry) {
-	l.end(c, Ended{HoldID: e.HoldID, Expired: true})
+	l.end(c, Ended{From: e.From, ID: e.ID, Expired: true})
 }
 
 func (l *ledger) end(c *service.Context, e Ended) Ended {
-	l.change(e.From, 0, -l.holds[e.HoldID].Amount)
-	delete(l.holds, e.HoldID)
-	l.expiries.Cancel(c, expiry{e.HoldID})
+	id := HoldID{e.From, e.ID}
+	l.change(e.From, 0, -l.holds[id].Amount)
+	delete(l.holds, id)
+	l.expiries.Cancel(c, expiry(id))
 	l.ended.Emit(c, e)
 	return e
 }
@@ -217,7 +228,8 @@ func (l *ledger) balance(c *service.Context, b *Balance) (Account, error) {
 	}
 }
 
-// audit may range over a map, because a sum does not depend on the order.
+// audit may range over a map, because a sum does not depend on the order. It holds up all inputs
+// meanwhile, which is why only the treasurer may ask.
 func (l *ledger) audit(c *service.Context, _ *Audit) (Totals, error) {
 	if c.Client() != Treasurer {
 		return Totals{}, errForbidden

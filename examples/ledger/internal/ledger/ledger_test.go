@@ -70,7 +70,7 @@ func TestATransferPaysAllItsLegsOrNone(t *testing.T) {
 func TestAHoldEndsOnce(t *testing.T) {
 	k := funded(t)
 	for id := range uint64(3) {
-		if _, err := servicetest.Call[Account](k, alice, Hold{HoldID{alice, id}, Leg{bob, 30}, 1000}); err != nil {
+		if _, err := servicetest.Call[Account](k, alice, Hold{alice, bob, id, 30, 1000}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -78,13 +78,14 @@ func TestAHoldEndsOnce(t *testing.T) {
 		t.Errorf("spending what is held: %v", err)
 	}
 	k.Advance(999 * time.Millisecond)
-	_, err1 := servicetest.Call[Ended](k, bob, Capture{HoldID{alice, 0}})
-	_, err2 := servicetest.Call[Ended](k, alice, Release{HoldID{alice, 1}})
-	_, stranger := servicetest.Call[Ended](k, 9, Capture{HoldID{alice, 2}})
+	_, err1 := servicetest.Call[Ended](k, bob, Capture{alice, 0})
+	_, err2 := servicetest.Call[Ended](k, alice, Release{alice, 1})
+	_, stranger := servicetest.Call[Ended](k, 9, Capture{alice, 2})
 	expect(t, k, alice, 70, 30)
-	k.Advance(time.Millisecond)
-	_, late := servicetest.Call[Ended](k, bob, Capture{HoldID{alice, 2}})
-	want := []Ended{{HoldID{alice, 0}, true, false}, {HoldID{alice, 1}, false, false}, {HoldID{alice, 2}, false, true}}
+	k.Stall(time.Millisecond)
+	_, late := servicetest.Call[Ended](k, bob, Capture{alice, 2})
+	k.Advance(0)
+	want := []Ended{{alice, 0, true, false}, {alice, 1, false, false}, {alice, 2, false, true}}
 	if got := servicetest.Events[Ended](k); !slices.Equal(got, want) || errors.Join(err1, err2) != nil || stranger == nil || late == nil {
 		t.Errorf("got %+v, and the errors %v, %v, %v and %v", got, err1, err2, stranger, late)
 	}
@@ -111,15 +112,14 @@ func TestMoneyIsConserved(t *testing.T) {
 	k, r := funded(t), rand.New(rand.NewPCG(1, 2))
 	account := func() uint32 { return r.Uint32N(6) }
 	amount := func() int64 { return []int64{r.Int64N(30), r.Int64N(30), r.Int64N(MaxBalance), r.Int64()}[r.IntN(4)] }
-	hold := func() HoldID { return HoldID{account(), r.Uint64N(2)} }
 	for range 500 {
 		switch r.IntN(6) { // A rejection is as good as a reply here.
 		case 0:
 			_, _ = servicetest.Call[Account](k, Treasurer, pay(account(), Leg{account(), amount()}, Leg{account(), amount()}))
 		case 1, 2:
-			_, _ = servicetest.Call[Account](k, Treasurer, Hold{hold(), Leg{account(), amount()}, r.Uint32N(100)})
+			_, _ = servicetest.Call[Account](k, Treasurer, Hold{account(), account(), r.Uint64N(2), amount(), r.Uint32N(100)})
 		case 3:
-			_, _ = servicetest.Call[Ended](k, Treasurer, Capture{hold()})
+			_, _ = servicetest.Call[Ended](k, Treasurer, Capture{account(), r.Uint64N(2)})
 		case 4:
 			servicetest.Deliver(k, "exchange", exchange.Trade{Price: amount(), Quantity: 2, TakerClient: account(), MakerClient: account()})
 		case 5:

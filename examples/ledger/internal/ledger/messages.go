@@ -44,17 +44,18 @@ type HoldID struct {
 
 // Hold sets money aside until it is captured, released or expires. Its reply is the payer's Account.
 type Hold struct {
-	HoldID
-	Leg
-	ForMs uint32
+	From, To uint32
+	ID       uint64
+	Amount   int64
+	ForMs    uint32
 }
 
 // Capture pays what a hold set aside, and Release frees it. The payer or the payee may send either.
 // Their reply is the Ended event that they cause.
 type (
-	Capture struct{ HoldID }
-	Release struct{ HoldID }
-	expiry  struct{ HoldID }
+	Capture HoldID
+	Release HoldID
+	expiry  HoldID
 )
 
 // Balance is the query for an Account.
@@ -81,13 +82,14 @@ type Trades struct{ Settled, Unsettled uint64 }
 
 // Moved is the event of every payment.
 type Moved struct {
-	From uint32
-	Leg
+	From, To uint32
+	Amount   int64
 }
 
 // Ended is the event of a hold's end.
 type Ended struct {
-	HoldID
+	From              uint32
+	ID                uint64
 	Captured, Expired bool
 }
 
