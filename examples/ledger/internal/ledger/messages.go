@@ -50,13 +50,13 @@ type Hold struct {
 	ForMs    uint32
 }
 
-// Capture pays what a hold set aside, and Release frees it. The payer or the payee may send either.
-// Their reply is the Ended event that they cause.
-type (
-	Capture HoldID
-	Release HoldID
-	expiry  HoldID
-)
+// Capture pays what a hold set aside. The payer or the payee may send it, and gets the Ended event as the reply.
+type Capture HoldID
+
+// Release is Capture, but frees the money.
+type Release HoldID
+
+type expiry HoldID
 
 // Balance is the query for an Account.
 type Balance struct{ Account uint32 }
