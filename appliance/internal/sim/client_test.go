@@ -132,6 +132,9 @@ func (c *client) check(reply session.Reply) {
 	var got link
 	copy(layout.Bytes(&got), reply.Payload())
 	l := c.lineages[ha.ID(c.Lineage())]
+	if l.links[got.Count] != got { // Force commits a node's tail in the new lineage, and so answers it.
+		l = c.current
+	}
 	if first, events := reply.Events(); got.ID != c.inFlight[0] || l.links[got.Count] != got || first != got.Count || events != 1 {
 		c.failf("client %d asked %x, and got %+v (type %d), where the nodes have %+v", c.number, c.inFlight[0], got, reply.Type(), l.links[got.Count])
 	}
