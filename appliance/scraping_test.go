@@ -69,8 +69,8 @@ func TestAScrapeMakesLittleGarbage(t *testing.T) {
 // parkCounter is a stage that counts the times that its thread gave up its CPU. It leaves out those just
 // after the machine itself has stopped the thread for so long that the runtime preempts it.
 type parkCounter struct {
-	lastNs, stalledNs, switches int64
-	parks                       atomic.Int64
+	lastNs, stalledNs, switches, faults int64
+	parks                               atomic.Int64
 }
 
 func (c *parkCounter) Poll(int64) int {
@@ -81,10 +81,11 @@ func (c *parkCounter) Poll(int64) int {
 	if nowNs-c.lastNs > stallNs {
 		c.stalledNs = nowNs
 	}
-	if usage.Nvcsw != c.switches && nowNs-c.stalledNs > stallNs {
+	faults := usage.Minflt + usage.Majflt // A wait for a page is no park.
+	if usage.Nvcsw != c.switches && faults == c.faults && nowNs-c.stalledNs > stallNs {
 		c.parks.Add(1)
 	}
-	c.switches, c.lastNs = usage.Nvcsw, nowNs
+	c.switches, c.faults, c.lastNs = usage.Nvcsw, faults, nowNs
 	return 0
 }
 

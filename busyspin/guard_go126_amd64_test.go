@@ -69,12 +69,12 @@ func runtimeOffsets(t *testing.T, program string) map[string]int64 {
 
 // parkCounter is a stage that counts the times that its thread gave up its CPU. If the kernel or
 // a hypervisor stops a thread for 10 ms, the guard cannot tick and the runtime preempts it; parks
-// just after such a stall are counted apart.
+// just after such a stall are counted apart. A wait for a page that the kernel has reclaimed is no park.
 type parkCounter struct {
 	runner            *Runner
 	untilNs, lastNs   int64
 	stalledNs         int64
-	switches          int64
+	switches, faults  int64
 	parks, afterStall int
 	stalls            int
 }
@@ -87,13 +87,13 @@ func (c *parkCounter) Poll(int64) int {
 		c.stalledNs, c.stalls = nowNs, c.stalls+1
 	}
 	switch {
-	case c.lastNs == 0 || usage.Nvcsw == c.switches:
+	case c.lastNs == 0 || usage.Nvcsw == c.switches || usage.Minflt+usage.Majflt != c.faults:
 	case c.stalls > 0 && nowNs-c.stalledNs < int64(9*time.Millisecond):
 		c.afterStall++
 	default:
 		c.parks++
 	}
-	if c.switches, c.lastNs = usage.Nvcsw, nowNs; nowNs > c.untilNs {
+	if c.switches, c.faults, c.lastNs = usage.Nvcsw, usage.Minflt+usage.Majflt, nowNs; nowNs > c.untilNs {
 		c.runner.Stop()
 	}
 	return int(nowNs >> 27 & 1) // Busy and idle by turns, for 134 ms each.
