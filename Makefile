@@ -2,7 +2,7 @@ LINT_VERSION := 2.12.2
 LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spindle/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 FUZZ_TIME ?= 30s
 
-.PHONY: build test tools lint soak fuzz
+.PHONY: build test tools lint cross soak fuzz
 
 build:
 	CGO_ENABLED=0 go build -o bin/spindle ./cmd/spindle
@@ -21,6 +21,8 @@ lint: $(LINT)
 	go mod tidy -diff
 	go vet ./...
 	$(LINT) run ./...
+
+cross:
 	CGO_ENABLED=0 GOARCH=arm64 go build ./...
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./ring ./busyspin ./affinity ./appliance/service ./appliance/servicetest ./appliance/exchange ./netpath/client
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go test -c -vet=off -o /dev/null ./examples/counter

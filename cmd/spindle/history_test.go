@@ -25,7 +25,7 @@ type (
 )
 
 func (add) TypeID() uint16   { return 1 }
-func (total) TypeID() uint16 { return 2 }
+func (total) TypeID() uint16 { return 4 }
 
 // call is one add, as its client saw it.
 type call struct {
