@@ -64,9 +64,12 @@ func TestTimersFireOnceAndNeverEarlyAcrossARestart(t *testing.T) {
 	c := apart(onFreePorts(t))
 	n, err := appliance.Start(t.Context(), c, newRelay)
 	must(t, err)
-	callOnce(t, n, later{1, 3, 3_600_000})
-	callOnce(t, n, later{1, 2, 5})
-	awaitStatus(t, n, "two timers", func(s appliance.Status) bool { return s.Events == 2 && s.Timers == 1 })
+	quiet := dial(t, n.Status().Listen, 1) // Its Close would wake the receive stage.
+	_, err = client.Call[sum](t.Context(), quiet, later{1, 2, 5})
+	must(t, err)
+	awaitStatus(t, n, "two timers", func(s appliance.Status) bool { return s.Events == 2 })
+	must(t, quiet.Close())
+	callOnce(t, n, later{3, 3, 3_600_000})
 	set := callOnce(t, n, later{3, 2000, 50})
 	must(t, n.Stop())
 
