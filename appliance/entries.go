@@ -141,10 +141,13 @@ func (e *Entries) Names() (names []string) {
 			}
 		}
 	}
+	if e.events {
+		return names
+	}
 	var foreign []string
 	for _, t := range e.foreign {
-		for i := 0; i < len(t.fields) && !e.events; i++ {
-			foreign = append(foreign, t.name+t.fields[i].Name)
+		for _, field := range t.fields {
+			foreign = append(foreign, t.name+field.Name)
 		}
 	}
 	slices.Sort(foreign)

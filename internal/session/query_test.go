@@ -1,7 +1,6 @@
 package session
 
 import (
-	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -56,10 +55,7 @@ func (w *world) result(n *script, body []byte) (wire.Kind, []byte) {
 func TestEveryQueryIsAnsweredWhateverHappens(t *testing.T) {
 	signedAndNot(t, func(t *testing.T, key *wire.Key) {
 		for seed := range uint64(30) {
-			w := newWorld(t, key, primary, standby, standby)
-			w.random = rand.New(rand.NewPCG(seed, 0))
-			w.faults = w.random.IntN(25)
-			w.dial(1 + w.random.IntN(100))
+			w := dialFaultyWorld(t, key, seed)
 			for range 10 {
 				for _, n := range w.nodes {
 					n.role, n.names = standby+role(w.random.IntN(4)), w.nodes[w.random.IntN(3)].addr

@@ -29,14 +29,19 @@ func TestLossCostsFewDatagramsAndLittleTime(t *testing.T) {
 	})
 }
 
+func dialFaultyWorld(t *testing.T, key *wire.Key, seed uint64) *world {
+	w := newWorld(t, key, primary, standby, standby)
+	w.random = rand.New(rand.NewPCG(seed, 0))
+	w.faults = w.random.IntN(25)
+	w.dial(1 + w.random.IntN(100))
+	return w
+}
+
 // Each seed has its own faults, failovers, restarts and pauses, which then stop.
 func TestEveryRequestIsAnsweredWhateverHappens(t *testing.T) {
 	signedAndNot(t, func(t *testing.T, key *wire.Key) {
 		for seed := range uint64(60) {
-			w := newWorld(t, key, primary, standby, standby)
-			w.random = rand.New(rand.NewPCG(seed, 0))
-			w.faults = w.random.IntN(25)
-			w.dial(1 + w.random.IntN(100))
+			w := dialFaultyWorld(t, key, seed)
 			for range 10 {
 				for _, n := range w.nodes {
 					n.role, n.names, n.answer = standby+role(w.random.IntN(3)), w.nodes[w.random.IntN(3)].addr, wire.Header{}

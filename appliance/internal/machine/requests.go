@@ -69,12 +69,15 @@ func (m *Machine) applyRequest(r *journal.Record) (wire.Reply, error) {
 	m.nextEvent += uint64(m.call.Events())
 	m.sessions.Advance(s)
 	if reply.Type() == wire.Rejected {
-		m.sum(reply[2 : wire.ReplyHeaderSize+2]) // A later binary may word the reason better.
+		m.sum(WithoutReason(reply))
 	} else {
 		m.sum(reply)
 	}
 	return reply, nil
 }
+
+// WithoutReason returns the part of a rejection that all builds agree on. A later one may word the reason better.
+func WithoutReason(rejection wire.Reply) []byte { return rejection[2 : wire.ReplyHeaderSize+2] }
 
 // ResultRoom is what Ask needs for a reply, in bytes.
 const ResultRoom = wire.ReplyHeaderSize + wire.MaxResultSize

@@ -64,7 +64,7 @@ func (i *Instance) Apply(r *journal.Record) error {
 	if reply != nil {
 		i.Requests++
 		if code, _ := wire.ParseRejection(reply.Payload()); reply.Type() == wire.Rejected && code > wire.MaxType {
-			reply = reply[2 : wire.ReplyHeaderSize+2] // The node's own wording differs between builds.
+			reply = machine.WithoutReason(reply) // The service's own wording counts, and the node's does not.
 		}
 		i.digest(0, reply) // No event has type 0.
 	}
