@@ -64,12 +64,15 @@ type Reason uint8
 
 // The reasons.
 const (
-	ByCancel Reason = iota + 1
-	ByReduce        // By all that was left, or more.
-	ByIOC           // The rest of an IOC order was dropped.
+	ByCancel    Reason = iota + 1
+	ByReduce           // By all that was left, or more.
+	ByIOC              // The rest of an IOC order was dropped.
+	ByReplace          // It is Accepted again at once.
+	ByOperator         // In a MassCancel.
+	BySelfTrade        // It would have traded with another order of its client.
 )
 
-var reasons = [...]string{ByCancel: "cancel", ByReduce: "reduce", ByIOC: "ioc"}
+var reasons = [...]string{ByCancel: "cancel", ByReduce: "reduce", ByIOC: "ioc", ByReplace: "replace", ByOperator: "operator", BySelfTrade: "self-trade"}
 
 func (r Reason) String() string {
 	if r == 0 || int(r) >= len(reasons) {

@@ -89,7 +89,16 @@ type Reduce struct {
 // Cancel removes an open order.
 type Cancel struct{ ID int64 }
 
-// Ack is the reply to each of the three requests.
+// Replace gives an open order a price, and changes its quantity by so much, in one step. If the
+// price is the same and the quantity does not grow, the order keeps its place and is Reduced, if
+// only by 0. If nothing is left, it is Cancelled ByReduce. Otherwise it is Cancelled ByReplace and
+// then Accepted under the same id, as a new order that may trade.
+type Replace struct {
+	ID, Price int64
+	Change    int64 // A difference, so that a fill which the sender has not seen yet is not bought again.
+}
+
+// Ack is the reply to each request about one order.
 type Ack struct {
 	Filled int64 // The quantity that the request traded.
 	Open   int64 // The quantity of the order that is now on the book.
@@ -104,6 +113,9 @@ func (Reduce) TypeID() uint16 { return 2 }
 // TypeID returns 3.
 func (Cancel) TypeID() uint16 { return 3 }
 
+// TypeID returns 13.
+func (Replace) TypeID() uint16 { return 13 }
+
 // TypeID returns 4.
 func (Ack) TypeID() uint16 { return 4 }
 
@@ -113,6 +125,9 @@ const (
 	CodeUnknownOrder
 	CodeDuplicateOrder
 	CodeFull
+	CodeHalted
+	CodeOutsideBand
+	CodeNotOperator
 )
 
 var (

@@ -1,0 +1,61 @@
+package exchange
+
+import "math"
+
+// Operator is the client whose requests control the market. Nobody else may send those of this file.
+const Operator uint32 = math.MaxUint32
+
+// SetHalt stops or restarts trading in an instrument. While it is halted its orders stay, and
+// may be reduced or cancelled.
+type SetHalt struct {
+	Instrument Instrument
+	Halted     bool
+}
+
+// SetBand limits the prices of an instrument's new orders. Orders on the book stay.
+type SetBand struct {
+	Instrument Instrument
+	Low, High  int64 // The lowest and the highest price that is allowed. 0 is no limit.
+}
+
+// SetSelfTrade says what happens when an order of a client would trade with another of its own.
+type SetSelfTrade struct {
+	Client uint32
+	Policy SelfTrade
+}
+
+// SelfTrade is a client's policy for trading with itself.
+type SelfTrade uint8
+
+// The policies.
+const (
+	AllowSelfTrade SelfTrade = iota
+	CancelTaker              // The rest of the new order is cancelled.
+	CancelMaker              // The order on the book is cancelled, and the new one goes on.
+)
+
+// MassCancel cancels the open orders of an instrument, of a client, of both at once, or all.
+type MassCancel struct {
+	Instrument Instrument // Or zeros for every one.
+	Client     uint32     // Or 0 for every one.
+}
+
+// Done is the reply to each of the operator's requests.
+type Done struct {
+	Cancelled int64 // How many orders.
+}
+
+// TypeID returns 14.
+func (SetHalt) TypeID() uint16 { return 14 }
+
+// TypeID returns 15.
+func (SetBand) TypeID() uint16 { return 15 }
+
+// TypeID returns 16.
+func (SetSelfTrade) TypeID() uint16 { return 16 }
+
+// TypeID returns 17.
+func (MassCancel) TypeID() uint16 { return 17 }
+
+// TypeID returns 18.
+func (Done) TypeID() uint16 { return 18 }
