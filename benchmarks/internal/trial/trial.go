@@ -15,6 +15,8 @@ type Run struct {
 	Trials  []Trial   `json:"trials"`
 	// Omitted says what could not be measured, and why.
 	Omitted []string `json:"omitted,omitempty"`
+	// Notes say how the contestants were warmed up, and the like.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // Machine is what a run was measured on.
@@ -85,6 +87,9 @@ type Trial struct {
 	Round      int        `json:"round"`
 	Client     string     `json:"client,omitempty"` // What sent the load, and at which depth.
 	PerSecond  float64    `json:"per_second"`       // Answered.
+	// Common says that the load is the one that all contestants with as many nodes get: Steady, at
+	// half of the best peer's top rate.
+	Common bool `json:"common,omitempty"`
 	// Histogram has the latencies in nanoseconds, as in a line of HdrHistogram's log.
 	Histogram string `json:"histogram"`
 	// Stages has the mean time that a request spent in each of Spindle's, in order.

@@ -1,0 +1,46 @@
+package trial
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+// The sizes of a burst.
+const (
+	MinBurst = 30
+	MaxBurst = 50
+)
+
+// Schedule says when each request of a Steady or Bursts load is due. It has no state, so any number
+// of goroutines may share one.
+type Schedule struct {
+	Load Load
+	Seed uint64
+}
+
+// Schedule returns the one that every contestant gets for this load.
+func (l Load) Schedule() Schedule { return Schedule{l, 1} }
+
+// Len returns how many requests there are, which is at least one.
+func (s Schedule) Len() int { return max(int(s.Load.Rate*s.Load.Time.Seconds()), 1) }
+
+// Due returns how long after the start request i is due. The first is 0, and none is due before an
+// earlier one.
+func (s Schedule) Due(i int) time.Duration {
+	if s.Load.Shape == Bursts {
+		i = s.firstOfBurst(i)
+	}
+	return time.Duration(float64(i) * float64(time.Second) / s.Load.Rate)
+}
+
+// firstOfBurst needs no table, because bursts come in pairs of one total size.
+func (s Schedule) firstOfBurst(i int) int {
+	const pair = MinBurst + MaxBurst
+	first := i / pair * pair
+	var random rand.PCG
+	random.Seed(s.Seed, uint64(first))
+	if second := first + MinBurst + int(random.Uint64()%(MaxBurst-MinBurst+1)); i >= second {
+		return second
+	}
+	return first
+}
