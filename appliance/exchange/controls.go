@@ -1,6 +1,10 @@
 package exchange
 
-import "math"
+import (
+	"fmt"
+	"math"
+	"slices"
+)
 
 // Operator is the client whose requests control the market. Nobody else may send those of this file.
 const Operator uint32 = math.MaxUint32
@@ -34,7 +38,30 @@ const (
 	CancelMaker              // The order on the book is cancelled, and the new one goes on.
 )
 
-// MassCancel cancels the open orders of an instrument, of a client, of both at once, or all.
+var policies = [...]string{AllowSelfTrade: "allow", CancelTaker: "cancel-taker", CancelMaker: "cancel-maker"}
+
+func (s SelfTrade) String() string {
+	if int(s) >= len(policies) {
+		return fmt.Sprintf("SelfTrade(%d)", uint8(s))
+	}
+	return policies[s]
+}
+
+// MarshalText is String.
+func (s SelfTrade) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText reads the name of a policy.
+func (s *SelfTrade) UnmarshalText(text []byte) error {
+	known := slices.Index(policies[:], string(text))
+	if known < 0 {
+		return fmt.Errorf("policy %q: use one of %q", text, policies)
+	}
+	*s = SelfTrade(known)
+	return nil
+}
+
+// MassCancel cancels the open orders of an instrument, of a client, of both at once, or all. A client's
+// go oldest first. Otherwise the books go by name, each with its bids and then its asks, as they would trade.
 type MassCancel struct {
 	Instrument Instrument // Or zeros for every one.
 	Client     uint32     // Or 0 for every one.

@@ -7,7 +7,8 @@ import "fmt"
 // A rejected request causes no event.
 
 // Accepted is the event of a new order, before it trades. The trades in which it is the taker follow
-// at once, and then, if it is IOC and has a rest, its Cancelled.
+// at once, with the Cancelled of any maker that CancelMaker removes among them. Last comes its own
+// Cancelled, if it has a rest that does not join the book.
 type Accepted struct {
 	Instrument          Instrument
 	ID, Price, Quantity int64
@@ -31,7 +32,7 @@ type Trade struct {
 type Reduced struct {
 	Instrument Instrument
 	ID, Price  int64
-	Quantity   int64 // What was taken off.
+	Quantity   int64 // What was taken off. A Replace may take 0.
 	Left       int64 // Positive.
 	Client     uint32
 	Side       Side

@@ -7,6 +7,7 @@ package exchange
 
 import (
 	"encoding/binary"
+	"math"
 
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/internal/arena"
@@ -15,10 +16,11 @@ import (
 // Name is the service's.
 const Name = "exchange"
 
-// Limits of the exchange. An order that might exceed one is rejected.
+// Limits of the exchange. A request that might exceed one is rejected.
 const (
 	MaxOpenOrders  = 1 << 24
 	MaxInstruments = 1 << 18 // With open orders.
+	MaxControls    = 1 << 18 // Instruments that are halted or have a band. As many clients may have a policy.
 )
 
 // New returns an exchange without orders.
@@ -28,7 +30,7 @@ func New() service.Service {
 		orders: arena.NewPool[order](expectedOrders), byID: arena.NewIndex(expectedOrders),
 		books: arena.NewPool[book](expectedBooks), byName: arena.NewIndex(expectedBooks),
 		owners: arena.NewPool[owner](expectedClients), byClient: arena.NewIndex(expectedClients),
-		queues: arena.NewPool[queue](expectedOrders),
+		queues: arena.NewPool[queue](expectedOrders), controls: newSettings[Controls](), policies: newSettings[SetSelfTrade](),
 	}
 	e.rungs.grow(2 * expectedBooks)
 	return e
@@ -45,10 +47,15 @@ type exchange struct {
 	rungs    spareRungs
 	serial   uint64 // How many orders have ever rested.
 
-	accepted  service.Topic[Accepted]
-	trades    service.Topic[Trade]
-	reduced   service.Topic[Reduced]
-	cancelled service.Topic[Cancelled]
+	controls settings[Controls]
+	policies settings[SetSelfTrade]
+	sorted   []arena.Ref // Room for a MassCancel to sort the books in.
+
+	accepted   service.Topic[Accepted]
+	trades     service.Topic[Trade]
+	reduced    service.Topic[Reduced]
+	cancelled  service.Topic[Cancelled]
+	controlled service.Topic[Controls]
 }
 
 // order is an open order, in the queue of its price and in its client's list. It has 64 bytes.
@@ -94,10 +101,17 @@ func (e *exchange) Register(r *service.Registry) {
 	service.Handle(r, e.place)
 	service.Handle(r, e.reduce)
 	service.Handle(r, e.cancel)
+	service.Handle(r, e.replace)
+	handleForOperator(r, e.setHalt)
+	handleForOperator(r, e.setBand)
+	handleForOperator(r, e.setSelfTrade)
+	handleForOperator(r, e.massCancel)
 	service.Query(r, e.depth)
 	service.Query(r, e.openOrders)
+	service.Query(r, e.getControls)
 	e.accepted, e.trades = service.Publish[Accepted](r), service.Publish[Trade](r)
 	e.reduced, e.cancelled = service.Publish[Reduced](r), service.Publish[Cancelled](r)
+	e.controlled = service.Publish[Controls](r)
 }
 
 func (e *exchange) place(c *service.Context, p *Place) (Ack, error) {
@@ -105,22 +119,34 @@ func (e *exchange) place(c *service.Context, p *Place) (Ack, error) {
 	if err := e.check(c.Client(), p, b); err != nil {
 		return Ack{}, err
 	}
-	e.accepted.Emit(c, Accepted{p.Instrument, p.ID, p.Price, p.Quantity, c.Client(), p.Side, p.IOC})
-	left := p.Quantity
-	if b != arena.None {
-		left = e.match(c, p, b)
+	if err := e.admit(&p.Instrument, p.Price); err != nil {
+		return Ack{}, err
 	}
-	if left > 0 && !p.IOC {
+	return e.enter(c, p, b), nil
+}
+
+// enter trades an order that has passed the checks, and rests or drops what is left. Its book is b, if it has one.
+func (e *exchange) enter(c *service.Context, p *Place, b arena.Ref) Ack {
+	e.accepted.Emit(c, Accepted{p.Instrument, p.ID, p.Price, p.Quantity, c.Client(), p.Side, p.IOC})
+	left, stopped := p.Quantity, false
+	if b != arena.None {
+		left, stopped = e.match(c, p, b)
+	}
+	if left > 0 && !p.IOC && !stopped {
 		e.rest(c.Client(), p, left, b)
-		return Ack{Filled: p.Quantity - left, Open: left}, nil
+		return Ack{Filled: p.Quantity - left, Open: left}
 	}
 	if left > 0 {
-		e.cancelled.Emit(c, Cancelled{p.Instrument, p.ID, p.Price, left, c.Client(), p.Side, ByIOC})
+		why := ByIOC
+		if stopped {
+			why = BySelfTrade
+		}
+		e.cancelled.Emit(c, Cancelled{p.Instrument, p.ID, p.Price, left, c.Client(), p.Side, why})
 	}
 	if b != arena.None {
 		e.dropIfEmpty(b)
 	}
-	return Ack{Filled: p.Quantity - left}, nil
+	return Ack{Filled: p.Quantity - left}
 }
 
 func (e *exchange) check(client uint32, p *Place, b arena.Ref) error {
@@ -139,13 +165,22 @@ func (e *exchange) check(client uint32, p *Place, b arena.Ref) error {
 	return nil
 }
 
-// match trades an order against a book, and returns the quantity that is left.
-func (e *exchange) match(c *service.Context, taker *Place, b arena.Ref) (left int64) {
+// match trades an order against a book, and returns the quantity that is left, and whether CancelTaker stopped it.
+func (e *exchange) match(c *service.Context, taker *Place, b arena.Ref) (left int64, stopped bool) {
 	side := taker.Side.opposite()
 	makers, worst := e.books.At(b).ladder(side), side.rank(taker.Price)
 	for left = taker.Quantity; left > 0 && !makers.empty() && makers.best().rank >= worst; {
 		first := e.queues.At(makers.best().queue).first
 		maker := e.orders.At(first)
+		if maker.client == c.Client() && e.policies.inUse() {
+			switch e.policies.get(clientKey(maker.client)).Policy {
+			case CancelTaker:
+				return left, true
+			case CancelMaker:
+				e.remove(c, first, BySelfTrade)
+				continue
+			}
+		}
 		quantity := min(left, maker.quantity)
 		left -= quantity
 		e.trades.Emit(c, Trade{
@@ -154,7 +189,7 @@ func (e *exchange) match(c *service.Context, taker *Place, b arena.Ref) (left in
 		})
 		e.take(first, quantity)
 	}
-	return left
+	return left, false
 }
 
 // rest puts an order at the back of its queue, in book b or else in a new one.
@@ -188,10 +223,45 @@ func (e *exchange) reduce(c *service.Context, request *Reduce) (Ack, error) {
 		e.withdraw(c, r, ByReduce)
 		return Ack{}, nil
 	}
-	e.take(r, request.Quantity)
+	return e.shrink(c, r, request.Quantity), nil
+}
+
+// shrink takes less than all of an order off it.
+func (e *exchange) shrink(c *service.Context, r arena.Ref, quantity int64) Ack {
+	e.take(r, quantity)
 	o := e.orders.At(r)
-	e.reduced.Emit(c, Reduced{e.books.At(o.book).name, o.id, o.price, request.Quantity, o.quantity, o.client, o.side})
-	return Ack{Open: o.quantity}, nil
+	e.reduced.Emit(c, Reduced{e.books.At(o.book).name, o.id, o.price, quantity, o.quantity, o.client, o.side})
+	return Ack{Open: o.quantity}
+}
+
+func (e *exchange) replace(c *service.Context, request *Replace) (Ack, error) {
+	r := e.byID.Find(orderKey(c.Client(), request.ID))
+	switch o := e.orders.At(r); {
+	case request.Price <= 0:
+		return Ack{}, errNotPositive
+	case r == arena.None:
+		return Ack{}, errUnknown
+	case request.Change > math.MaxInt64-o.quantity:
+		return Ack{}, errTooLarge
+	case request.Change <= -o.quantity:
+		e.withdraw(c, r, ByReduce)
+		return Ack{}, nil
+	case request.Change <= 0 && request.Price == o.price:
+		return e.shrink(c, r, -request.Change), nil
+	}
+	return e.requeue(c, r, request)
+}
+
+// requeue needs no check for room, since the new order takes that of the old one.
+func (e *exchange) requeue(c *service.Context, r arena.Ref, request *Replace) (Ack, error) {
+	o := e.orders.At(r)
+	b := o.book
+	p := Place{ID: o.id, Price: request.Price, Quantity: o.quantity + request.Change, Instrument: e.books.At(b).name, Side: o.side}
+	if err := e.admit(&p.Instrument, p.Price); err != nil {
+		return Ack{}, err
+	}
+	e.remove(c, r, ByReplace)
+	return e.enter(c, &p, b), nil
 }
 
 func (e *exchange) cancel(c *service.Context, request *Cancel) (Ack, error) {
@@ -204,11 +274,16 @@ func (e *exchange) cancel(c *service.Context, request *Cancel) (Ack, error) {
 }
 
 func (e *exchange) withdraw(c *service.Context, r arena.Ref, why Reason) {
-	o := e.orders.At(r)
-	b := o.book
-	e.cancelled.Emit(c, Cancelled{e.books.At(b).name, o.id, o.price, o.quantity, o.client, o.side, why})
-	e.take(r, o.quantity)
+	b := e.orders.At(r).book
+	e.remove(c, r, why)
 	e.dropIfEmpty(b)
+}
+
+// remove cancels an order, and leaves its book in place even if that is now empty.
+func (e *exchange) remove(c *service.Context, r arena.Ref, why Reason) {
+	o := e.orders.At(r)
+	e.cancelled.Emit(c, Cancelled{e.books.At(o.book).name, o.id, o.price, o.quantity, o.client, o.side, why})
+	e.take(r, o.quantity)
 }
 
 // take takes a quantity off an order, and removes the order if that is all of it.

@@ -42,23 +42,35 @@ func (e *engine) Event(id uint16, payload []byte) {
 	e.outcome.Events = append(e.outcome.Events, event.Elem().Interface().(service.Message))
 }
 
-func request[M service.Message](e *engine, m M) {
-	e.err = e.table.Handler(m.TypeID()).Run(&e.call, layout.Bytes(&m), layout.Bytes(&e.outcome.Ack))
-}
-
-func (e *engine) apply(client uint32, o orders.Order) reference.Outcome {
+func (e *engine) send(client uint32, m service.Message) reference.Outcome {
 	e.outcome = reference.Outcome{}
 	e.call.Begin(client, 1, 0, e)
-	switch o.Action {
-	case orders.Reduce:
-		request(e, exchange.Reduce{ID: o.ID, Quantity: o.Quantity})
-	case orders.Cancel:
-		request(e, exchange.Cancel{ID: o.ID})
-	default:
-		request(e, o.Place())
+	handler, request := e.table.Handler(m.TypeID()), reflect.New(reflect.TypeOf(m))
+	request.Elem().Set(reflect.ValueOf(m))
+	reply := layout.Bytes(&e.outcome.Ack)
+	if handler.ReplyType == e.outcome.Done.TypeID() {
+		reply = layout.Bytes(&e.outcome.Done)
+	}
+	e.err = handler.Run(&e.call, unsafe.Slice((*byte)(request.UnsafePointer()), handler.Request.Size), reply)
+	if r, ok := errors.AsType[*service.Rejection](e.err); ok {
+		e.outcome.Code = r.Code
 	}
 	e.outcome.Rejected = e.err != nil
 	return e.outcome
+}
+
+func (e *engine) apply(client uint32, o orders.Order) reference.Outcome {
+	switch o.Action {
+	case orders.Reduce:
+		return e.send(client, exchange.Reduce{ID: o.ID, Quantity: o.Quantity})
+	case orders.Cancel:
+		return e.send(client, exchange.Cancel{ID: o.ID})
+	}
+	return e.send(client, o.Place())
+}
+
+func same(a, b reference.Outcome) bool {
+	return a.Rejected == b.Rejected && a.Code == b.Code && a.Ack == b.Ack && a.Done == b.Done && slices.Equal(a.Events, b.Events)
 }
 
 func (e *engine) snapshot(t testing.TB) []byte {
@@ -74,6 +86,7 @@ type market struct {
 	ids, prices, overlap int64
 	instruments, orders  int
 	huge                 bool // Quantities have up to 63 bits.
+	controlEvery         int  // One step in so many is a control.
 }
 
 func (m market) order(random *rand.Rand) orders.Order {
@@ -108,11 +121,14 @@ func TestAgreesWithTheReferenceAcrossSnapshots(t *testing.T) {
 			for i := range m.orders {
 				client, o := 1+random.Uint32N(3), m.order(random)
 				got, want := e.apply(client, o), book.Apply(client, o)
-				if got.Rejected != want.Rejected || got.Ack != want.Ack || !slices.Equal(got.Events, want.Events) {
+				if !same(got, want) {
 					t.Fatalf("order %d, %+v of client %d:\n got %+v\nwant %+v", i, o, client, got, want)
 				}
 				if i%(m.orders/4) == m.orders/8 {
-					e = restored(t, e.snapshot(t), book.Open())
+					saved := e.snapshot(t)
+					if e = restored(t, saved); len(saved) != 40+53*book.Open() {
+						t.Fatalf("a snapshot of %d bytes for %d orders", len(saved), book.Open())
+					}
 				}
 				if i%(m.orders/40) == 0 {
 					e.expectQueries(t, book, client, o.Instrument)
@@ -122,13 +138,13 @@ func TestAgreesWithTheReferenceAcrossSnapshots(t *testing.T) {
 	}
 }
 
-func restored(t *testing.T, saved []byte, open int) *engine {
+func restored(t *testing.T, saved []byte) *engine {
 	e := newEngine()
 	if err := e.Restore(bytes.NewReader(saved)); err != nil {
 		t.Fatal(err)
 	}
-	if len(saved) != 24+53*open || !bytes.Equal(e.snapshot(t), saved) {
-		t.Fatalf("a snapshot of %d bytes for %d orders does not come back the same", len(saved), open)
+	if !bytes.Equal(e.snapshot(t), saved) {
+		t.Fatalf("a snapshot of %d bytes does not come back the same", len(saved))
 	}
 	return e
 }
@@ -159,13 +175,14 @@ func TestInvalidOrdersChangeNothing(t *testing.T) {
 func FuzzRestore(f *testing.F) {
 	e, random := newEngine(), rand.New(rand.NewPCG(1, 1))
 	for range 10 {
-		e.apply(1, market{ids: 9, prices: 3, instruments: 2}.order(random))
+		m := market{ids: 9, prices: 3, instruments: 2}
+		e.apply(1, m.order(random))
+		e.send(exchange.Operator, m.control(random))
 		f.Add(e.snapshot(f))
 	}
 	f.Fuzz(func(t *testing.T, saved []byte) {
 		if e := newEngine(); e.Restore(bytes.NewReader(saved)) == nil {
-			tidy := e.snapshot(t)
-			restored(t, tidy, (len(tidy)-24)/53)
+			restored(t, e.snapshot(t))
 		}
 	})
 }

@@ -138,4 +138,11 @@ var (
 	errUnknown       = &service.Rejection{Code: CodeUnknownOrder, Reason: "this client has no open order with that id"}
 	errDuplicate     = &service.Rejection{Code: CodeDuplicateOrder, Reason: "this client already has an open order with that id"}
 	errFull          = &service.Rejection{Code: CodeFull, Reason: "the exchange holds as many orders or instruments as it can: cancel some"}
+	errTooLarge      = &service.Rejection{Code: CodeInvalid, Reason: "the changed quantity must fit in 63 bits"}
+	errBand          = &service.Rejection{Code: CodeInvalid, Reason: "a band's prices must be positive, or 0 for no limit, and the low one not above the high one"}
+	errPolicy        = &service.Rejection{Code: CodeInvalid, Reason: "give a client from 1, and the policy allow, cancel-taker or cancel-maker"}
+	errControlsFull  = &service.Rejection{Code: CodeFull, Reason: "the exchange holds as many controls of this kind as it can: set some back to the default"}
+	errHalted        = &service.Rejection{Code: CodeHalted, Reason: "the instrument is halted: its orders can only be reduced or cancelled"}
+	errOutsideBand   = &service.Rejection{Code: CodeOutsideBand, Reason: "the price is outside the instrument's band"}
+	errNotOperator   = &service.Rejection{Code: CodeNotOperator, Reason: "only the operator, which is client 4294967295, may send this"}
 )

@@ -63,6 +63,17 @@ type Order struct {
 	Side       Side
 }
 
+// GetControls is the query for an instrument's Controls. Any client may ask.
+type GetControls struct{ Instrument Instrument }
+
+// Controls is what the operator has set for an instrument. It is the reply to GetControls, and the
+// event of each change.
+type Controls struct {
+	Instrument Instrument
+	Low, High  int64 // As in SetBand.
+	Halted     bool
+}
+
 // TypeID returns 9.
 func (GetDepth) TypeID() uint16 { return 9 }
 
@@ -74,6 +85,19 @@ func (GetOrders) TypeID() uint16 { return 11 }
 
 // TypeID returns 12.
 func (Orders) TypeID() uint16 { return 12 }
+
+// TypeID returns 19.
+func (GetControls) TypeID() uint16 { return 19 }
+
+// TypeID returns 20.
+func (Controls) TypeID() uint16 { return 20 }
+
+func (e *exchange) getControls(_ *service.Context, q *GetControls) (Controls, error) {
+	if q.Instrument[0] == 0 {
+		return Controls{}, errInstrument
+	}
+	return e.controlsOf(q.Instrument), nil
+}
 
 func (e *exchange) depth(_ *service.Context, q *GetDepth) (d Depth, err error) {
 	switch b := e.byName.Find(q.Instrument.key()); {

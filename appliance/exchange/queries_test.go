@@ -48,6 +48,9 @@ func (e *engine) expectQueries(t *testing.T, book *reference.Book, client uint32
 			t.Fatalf("the levels to %v:\n got %v\nwant %v", side, got, want)
 		}
 	}
+	if got, want := ask[exchange.Controls](t, e, client, exchange.GetControls{Instrument: i}), book.Controls(i); got != want {
+		t.Fatalf("the controls are %+v, not %+v", got, want)
+	}
 	var got []exchange.Order
 	for page := (exchange.Orders{More: true}); page.More; {
 		page = ask[exchange.Orders](t, e, client, page.Next)
@@ -94,7 +97,7 @@ func (m *mirror) follow(event service.Message) {
 
 func TestPagesOfDepthAndThenEventsGiveTheExactBook(t *testing.T) {
 	for seed := range uint64(8) {
-		market, random := market{ids: 300, prices: 100, overlap: 30, instruments: 1}, rand.New(rand.NewPCG(seed, 1))
+		market, random := market{ids: 300, prices: 100, overlap: 30, instruments: 1, controlEvery: 300}, rand.New(rand.NewPCG(seed, 1))
 		book, e, name := reference.New(), newEngine(), market.order(random).Instrument
 		m := mirror{side: exchange.Buy, levels: map[int64]exchange.Level{}, known: math.MaxInt64}
 		last, pages := int64(0), 0
@@ -103,14 +106,14 @@ func TestPagesOfDepthAndThenEventsGiveTheExactBook(t *testing.T) {
 		}
 		trade := func(count int) {
 			for range count {
-				client, o := 1+random.Uint32N(3), market.order(random)
-				book.Apply(client, o)
-				for _, event := range e.apply(client, o).Events {
+				for _, event := range market.step(t, random, e, book).Events {
 					m.follow(event)
 				}
 			}
 		}
-		trade(1500)
+		for len(book.Levels(name, m.side)) < 3*exchange.PageSize {
+			trade(100)
+		}
 		e.levels(t, name, m.side, func(page []exchange.Level, more bool) {
 			for _, l := range page {
 				m.levels[l.Price], m.known = l, l.Price
@@ -171,7 +174,7 @@ func TestABookmarkOutlivesItsOrderAndASnapshot(t *testing.T) {
 		case want%500 == 0: // The id at the bookmark comes back as a newer order.
 			e.apply(1, orders.Order{Action: orders.Cancel, ID: page.Next.Near})
 			place(1, page.Next.Near)
-			e = restored(t, e.snapshot(t), 2*count)
+			e = restored(t, e.snapshot(t))
 		}
 	}
 	if empty == 0 {

@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -9,16 +10,18 @@ import (
 	"io"
 	"slices"
 
+	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/internal/arena"
 )
 
 // A snapshot is a header and then the open orders, oldest first. That is their order in each queue,
-// and in each client's list. Numbers are little-endian.
+// and in each client's list. Numbers are little-endian. Two parts by service.SaveSlice end it: the
+// instruments' Controls by name, and the clients' policies by id.
 //
 //	header:  0 format (8), 8 count of orders (8), 16 last serial (8)
 //	order:   0 instrument (16), 16 id (8), 24 price (8), 32 quantity (8), 40 serial (8), 48 client (4), 52 side (1)
 const (
-	snapshotFormat     = 2
+	snapshotFormat     = 3
 	snapshotHeaderSize = 24
 	savedOrderSize     = 53
 )
@@ -36,7 +39,11 @@ func (e *exchange) Snapshot(w io.Writer) error {
 		}
 		_, _ = out.Write(append(le.AppendUint32(saved, o.client), byte(o.side)))
 	}
-	return out.Flush()
+	return cmp.Or(
+		service.SaveSlice(out, e.controls.sorted(func(a, b Controls) int { return bytes.Compare(a.Instrument[:], b.Instrument[:]) })),
+		service.SaveSlice(out, e.policies.sorted(func(a, b SetSelfTrade) int { return cmp.Compare(a.Client, b.Client) })),
+		out.Flush(),
+	)
 }
 
 type aged struct {
@@ -74,6 +81,18 @@ func (e *exchange) Restore(r io.Reader) error {
 		}
 	}
 	e.serial = last
+	return cmp.Or(restoreSettings(in, e.storeControls), restoreSettings(in, e.storePolicy))
+}
+
+func restoreSettings[T any](in io.Reader, store func(T) error) error {
+	var all []T
+	err := service.LoadSlice(in, &all)
+	for i := 0; i < len(all) && err == nil; i++ {
+		err = store(all[i])
+	}
+	if err != nil {
+		return fmt.Errorf("the controls in the exchange's snapshot: %w", err)
+	}
 	return nil
 }
 

@@ -34,6 +34,20 @@ func TestCallSendsRequestsAndQueries(t *testing.T) {
 	expectMatch(t, refused(t, "call", "Cancel", `{"ID":1}`, to), `^{"rejected":{"code":2,"reason":"this client has no open order.*"}}\nspindle: rejected with code 2`)
 }
 
+func TestCallSendsTheOperatorsRequests(t *testing.T) {
+	testenv.Slow(t)
+	to := "--to=" + startNode(t, child.OnLoopback(program, "--data", diskDir(t))).Listen.String()
+	const operator, order = "--client=4294967295", `{"ID":1,"Instrument":"AAPL","Side":"buy","Price":100,"Quantity":5}`
+	expectMatch(t, string(here.run(t, "call")), `"Policy": "allow"\|"cancel-maker"\|"cancel-taker"`)
+	here.run(t, "call", "SetSelfTrade", `{"Client":1,"Policy":"cancel-maker"}`, to, operator)
+	here.run(t, "call", "Place", order, to)
+	expectMatch(t, refused(t, "call", "MassCancel", "{}", to), `"code":7`)
+	expectMatch(t, string(here.run(t, "call", "MassCancel", "{}", to, operator)), `{"Cancelled":1}`)
+	here.run(t, "call", "SetHalt", `{"Instrument":"AAPL","Halted":true}`, to, operator)
+	expectMatch(t, string(here.run(t, "call", "GetControls", `{"Instrument":"AAPL"}`, to)), `"Halted":true`)
+	expectMatch(t, refused(t, "call", "Place", order, to), `"code":5`)
+}
+
 func TestCallTakesWhatExportPrintsAndSendsNoMistake(t *testing.T) {
 	testenv.Slow(t)
 	dir := diskDir(t)
@@ -42,7 +56,7 @@ func TestCallTakesWhatExportPrintsAndSendsNoMistake(t *testing.T) {
 	expectMatch(t, string(here.run(t, "call")), `request Place {"ID": int64, .*"Side": "buy"\|"sell", "IOC": bool}\n  reply {"Filled": int64,(?s:.*)query   GetDepth`)
 	before := here.status(t, n.Admin).Committed
 	for args, want := range map[string]string{
-		`place {}`:               `no request or query "place": use Place, Reduce, Cancel, GetDepth, GetOrders`,
+		`place {}`:               `no request or query "place": use Place, Reduce, Cancel, Replace, SetHalt, SetBand, SetSelfTrade, MassCancel, GetDepth, GetOrders, GetControls`,
 		`Trade {}`:               `no request or query`,
 		`Cancel`:                 `or - to read them from standard input: {"ID": int64}`,
 		`Cancel -`:               `ends too soon`,

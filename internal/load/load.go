@@ -224,11 +224,15 @@ func (d *driver) acknowledge(r *client.Reply) {
 }
 
 // countTrades leaves out a new order's first event, which accepts it, and the last if that drops its rest.
+// A reply does not tell the makers that exchange.CancelMaker removed from those that traded, unless none did.
 func countTrades(r *client.Reply, quantity int64) int {
 	if r.Events <= 1 {
 		return 0
 	}
-	if ack, _ := client.Decode[exchange.Ack](r.Payload); ack.Filled+ack.Open < quantity { // Only an Ack comes with events.
+	switch ack, _ := client.Decode[exchange.Ack](r.Payload); { // Only an Ack comes with events.
+	case ack.Filled == 0:
+		return 0
+	case ack.Filled+ack.Open < quantity:
 		return r.Events - 2
 	}
 	return r.Events - 1

@@ -16,6 +16,9 @@ type Book struct {
 	open   map[owned]*resting
 	sides  map[sideOf]*side
 	rested int
+
+	controls map[exchange.Instrument]exchange.Controls
+	policies map[uint32]exchange.SelfTrade
 }
 
 type owned struct {
@@ -41,16 +44,25 @@ type side struct {
 	queues map[int64][]*resting
 }
 
-// Outcome is what one order does.
+// Outcome is what one request does.
 type Outcome struct {
 	Rejected bool
+	Code     uint16
 	Ack      exchange.Ack
+	Done     exchange.Done
 	Trades   []exchange.Trade
 	Events   []service.Message // The trades too.
 }
 
 // New returns an empty book.
-func New() *Book { return &Book{open: map[owned]*resting{}, sides: map[sideOf]*side{}} }
+func New() *Book {
+	return &Book{
+		open: map[owned]*resting{}, sides: map[sideOf]*side{},
+		controls: map[exchange.Instrument]exchange.Controls{}, policies: map[uint32]exchange.SelfTrade{},
+	}
+}
+
+func rejected(code uint16) Outcome { return Outcome{Rejected: true, Code: code} }
 
 // Open returns the number of open orders.
 func (b *Book) Open() int { return len(b.open) }
@@ -89,23 +101,58 @@ func (b *Book) Orders(client uint32) (list []exchange.Order) {
 func (b *Book) Apply(client uint32, o orders.Order) Outcome {
 	existing := b.open[owned{client, o.ID}]
 	switch isNew := o.Action == orders.Limit || o.Action == orders.IOC; {
-	case isNew == (existing != nil):
-		return Outcome{Rejected: true}
+	case isNew && existing != nil:
+		return rejected(exchange.CodeDuplicateOrder)
 	case isNew:
 		return b.place(client, o)
-	case o.Action == orders.Reduce && o.Quantity < existing.quantity:
-		existing.quantity -= o.Quantity
-		return Outcome{Ack: exchange.Ack{Open: existing.quantity}, Events: []service.Message{exchange.Reduced{
-			Instrument: existing.side.instrument, ID: o.ID, Price: existing.price, Quantity: o.Quantity, Left: existing.quantity,
-			Client: client, Side: existing.side.side,
-		}}}
+	case existing == nil:
+		return rejected(exchange.CodeUnknownOrder)
+	case o.Action == orders.Reduce:
+		return b.reduce(existing, o.Quantity)
 	}
-	b.remove(existing)
-	why := map[orders.Action]exchange.Reason{orders.Reduce: exchange.ByReduce, orders.Cancel: exchange.ByCancel}[o.Action]
-	return Outcome{Events: []service.Message{exchange.Cancelled{
-		Instrument: existing.side.instrument, ID: o.ID, Price: existing.price, Quantity: existing.quantity,
-		Client: client, Side: existing.side.side, Reason: why,
+	return Outcome{Events: []service.Message{b.cancel(existing, exchange.ByCancel)}}
+}
+
+// Replace applies a replacement whose price is positive.
+func (b *Book) Replace(client uint32, request exchange.Replace) Outcome {
+	old := b.open[owned{client, request.ID}]
+	if old == nil {
+		return rejected(exchange.CodeUnknownOrder)
+	}
+	quantity := new(big.Int).Add(big.NewInt(old.quantity), big.NewInt(request.Change))
+	switch {
+	case !quantity.IsInt64():
+		return rejected(exchange.CodeInvalid)
+	case quantity.Sign() <= 0:
+		return b.reduce(old, old.quantity)
+	case request.Price == old.price && quantity.Int64() <= old.quantity:
+		return b.reduce(old, old.quantity-quantity.Int64())
+	}
+	o := orders.Order{Action: orders.Limit, ID: old.id, Instrument: old.side.instrument, Side: old.side.side, Price: request.Price, Quantity: quantity.Int64()}
+	if code := b.refusal(o); code != 0 {
+		return rejected(code)
+	}
+	cancelled := b.cancel(old, exchange.ByReplace)
+	out := b.place(client, o)
+	out.Events = slices.Insert(out.Events, 0, cancelled)
+	return out
+}
+
+func (b *Book) reduce(r *resting, quantity int64) Outcome {
+	if quantity >= r.quantity {
+		return Outcome{Events: []service.Message{b.cancel(r, exchange.ByReduce)}}
+	}
+	r.quantity -= quantity
+	return Outcome{Ack: exchange.Ack{Open: r.quantity}, Events: []service.Message{exchange.Reduced{
+		Instrument: r.side.instrument, ID: r.id, Price: r.price, Quantity: quantity, Left: r.quantity, Client: r.client, Side: r.side.side,
 	}}}
+}
+
+func (b *Book) cancel(r *resting, why exchange.Reason) service.Message {
+	b.remove(r)
+	return exchange.Cancelled{
+		Instrument: r.side.instrument, ID: r.id, Price: r.price, Quantity: r.quantity, Client: r.client, Side: r.side.side, Reason: why,
+	}
 }
 
 func (b *Book) side(instrument exchange.Instrument, s exchange.Side) *side {
@@ -117,6 +164,10 @@ func (b *Book) side(instrument exchange.Instrument, s exchange.Side) *side {
 }
 
 func (b *Book) place(client uint32, o orders.Order) (out Outcome) {
+	if code := b.refusal(o); code != 0 {
+		return rejected(code)
+	}
+	why := exchange.ByIOC
 	out.Events = append(out.Events, exchange.Accepted{
 		Instrument: o.Instrument, ID: o.ID, Price: o.Price, Quantity: o.Quantity, Client: client, Side: o.Side, IOC: o.Action == orders.IOC,
 	})
@@ -124,6 +175,14 @@ func (b *Book) place(client uint32, o orders.Order) (out Outcome) {
 		maker := b.crossed(o)
 		if maker == nil {
 			break
+		}
+		if maker.client == client && b.policies[client] == exchange.CancelTaker {
+			why = exchange.BySelfTrade
+			break
+		}
+		if maker.client == client && b.policies[client] == exchange.CancelMaker {
+			out.Events = append(out.Events, b.cancel(maker, exchange.BySelfTrade))
+			continue
 		}
 		quantity := min(o.Quantity, maker.quantity)
 		trade := exchange.Trade{
@@ -137,13 +196,13 @@ func (b *Book) place(client uint32, o orders.Order) (out Outcome) {
 			b.remove(maker)
 		}
 	}
-	if o.Quantity > 0 && o.Action == orders.Limit {
+	if o.Quantity > 0 && o.Action == orders.Limit && why != exchange.BySelfTrade {
 		out.Ack.Open = o.Quantity
 		b.rested++
 		b.add(&resting{owned{client, o.ID}, b.side(o.Instrument, o.Side), o.Price, o.Quantity, b.rested})
 	} else if o.Quantity > 0 {
 		out.Events = append(out.Events, exchange.Cancelled{
-			Instrument: o.Instrument, ID: o.ID, Price: o.Price, Quantity: o.Quantity, Client: client, Side: o.Side, Reason: exchange.ByIOC,
+			Instrument: o.Instrument, ID: o.ID, Price: o.Price, Quantity: o.Quantity, Client: client, Side: o.Side, Reason: why,
 		})
 	}
 	return out
