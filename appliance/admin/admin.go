@@ -1,0 +1,77 @@
+// Package admin lets a program do what an operator does on a node's admin port: read its status,
+// pause it, have it take a snapshot, and follow its changes of role.
+package admin
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/internal/keys"
+)
+
+// Key is an operator's, or a reader's, which is enough for Status and Watch.
+type Key struct{ credentials *keys.Credentials }
+
+// LoadKey reads a file that `keys add operator` or `keys add reader` wrote.
+func LoadKey(path string) (*Key, error) {
+	credentials, err := keys.LoadAdmin(path)
+	if err != nil {
+		return nil, err
+	}
+	return &Key{credentials}, nil
+}
+
+// Node is one node, and not its cluster. Each call makes a connection of its own, so many
+// goroutines may call at once.
+type Node struct {
+	Addr netip.AddrPort // Its admin port.
+	Key  *Key           // Nil for a node without keys.
+}
+
+func (n Node) remote() appliance.Remote {
+	remote := appliance.Remote{Admin: n.Addr}
+	if n.Key != nil {
+		remote.TLS = n.Key.credentials.ClientTLS()
+	}
+	return remote
+}
+
+// Status gives up by itself on a node that is silent for some seconds.
+func (n Node) Status(ctx context.Context) (Status, error) { return summarize(n.remote().Status(ctx)) }
+
+// Pause has the node refuse new requests until Resume or its restart. It returns once all that were
+// taken have been answered. After an error the node may be paused all the same.
+func (n Node) Pause(ctx context.Context) (Status, error) { return summarize(n.remote().Pause(ctx)) }
+
+// Resume ends a pause, if there is one.
+func (n Node) Resume(ctx context.Context) (Status, error) { return summarize(n.remote().Resume(ctx)) }
+
+// Snapshot is a file on a node's disk.
+type Snapshot struct {
+	Sequence uint64 `json:"sequence"` // Of the last input that it reflects.
+	Path     string `json:"path"`
+	Bytes    int64  `json:"bytes"`
+}
+
+// Snapshot has the node save its state after all that is committed, and returns once that is durable.
+func (n Node) Snapshot(ctx context.Context) (Snapshot, error) {
+	taken, err := n.remote().Snapshot(ctx)
+	return Snapshot{taken.Sequence, taken.Path, taken.Bytes}, err
+}
+
+// Change is a node's standing from some time on.
+type Change struct {
+	Time time.Time `json:"time"` // By the node's clock.
+	Standing
+}
+
+// Watch gives visit the node's present standing, and then each change. It returns the error of
+// visit or of ctx, or one when the node has gone. A change is news, not a lock: by the time that it
+// is read another node may be the primary.
+func (n Node) Watch(ctx context.Context, visit func(Change) error) error {
+	return n.remote().Watch(ctx, func(c appliance.Change) error {
+		return visit(Change{c.Time, Standing{Name: c.Node, Role: Role(c.Role), Epoch: c.Epoch, AtRisk: c.AtRisk}})
+	})
+}

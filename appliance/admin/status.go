@@ -1,0 +1,65 @@
+package admin
+
+import (
+	"slices"
+
+	"github.com/spindle/spindle/appliance"
+	"github.com/spindle/spindle/ha"
+)
+
+// Role is what a node is doing now.
+type Role string
+
+// The roles.
+const (
+	Primary  Role = "primary" // A lone node is one too.
+	Standby  Role = "standby"
+	Follower Role = "follower"
+	Witness  Role = "witness"
+	Blank    Role = "blank" // It is in no cluster yet.
+	Halted   Role = "halted"
+	Removed  Role = "removed"
+)
+
+// Standing is a node's place in its cluster.
+type Standing struct {
+	Name string `json:"name"` // Empty on a lone node.
+	Role Role   `json:"role"`
+	// Epoch grows with each new primary, so of two that claim the role the higher is right. It is 0 on a lone node.
+	Epoch uint64 `json:"epoch"`
+	// AtRisk means that acknowledged inputs have only one copy.
+	AtRisk bool `json:"at_risk"`
+}
+
+// Status is the part of `status --json` that a program acts on.
+type Status struct {
+	Service string `json:"service"`
+	Standing
+	// Whole means that, as far as this node knows, its cluster lacks nothing: there is a primary, every
+	// member answers and votes as it should, and every replica is in sync. A lone node is whole.
+	Whole  bool `json:"whole"`
+	Paused bool `json:"paused"`
+	// Committed is the sequence of the last input that is durable here, and known to be committed.
+	Committed uint64 `json:"committed"`
+	// Alarms say, for people, what needs attention.
+	Alarms []string `json:"alarms"`
+}
+
+func summarize(full appliance.Status, err error) (Status, error) {
+	if err != nil {
+		return Status{}, err
+	}
+	s := Status{
+		Service: full.Service, Standing: Standing{Role: Role(full.Role), AtRisk: full.AtRisk},
+		Whole: true, Paused: full.Intake == "paused", Committed: full.Committed, Alarms: full.Alarms,
+	}
+	if c := full.Cluster; c != nil {
+		s.Name, s.Epoch = c.Name, c.Epoch
+		s.Whole = c.Primary != "" && c.Settled && !slices.ContainsFunc(c.Members, lacking)
+	}
+	return s, nil
+}
+
+func lacking(m appliance.MemberStatus) bool {
+	return !m.Answers || m.Unfit || m.Role == ha.Replica && !m.InSync
+}
