@@ -82,3 +82,5 @@ require (
 
 // The example is built against the checkout around it.
 replace github.com/spindle/spindle => ../..
+
+tool github.com/spindle/spindle/examples/venue
