@@ -14,6 +14,7 @@ type benchCommands struct {
 	Ring     benchRingCommand     `cmd:"" help:"Run the Disruptor's usual shapes on the ring, Java's Disruptor and Go's channels."`
 	Wait     benchWaitCommand     `cmd:"" help:"Compare the four wait strategies on each placement that this machine has."`
 	Journal  benchJournalCommand  `cmd:"" help:"Compare the journal with the bare disk, and replay with the exchange alone."`
+	Exchange benchExchangeCommand `cmd:"" help:"Compare the exchange alone with a plain book, and with itself at ten times the size."`
 	Echo     benchEchoCommand     `cmd:"" help:"Compare AF_XDP with net.UDPConn on an echo over a veth. It needs root."`
 	Failover benchFailoverCommand `cmd:"" help:"Time failovers and switchovers on a local cluster, and compare the durabilities."`
 	Accept   benchAcceptCommand   `cmd:"" help:"Tell whether a server is fit to trade on, and if not, why."`

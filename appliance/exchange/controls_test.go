@@ -12,8 +12,8 @@ import (
 	"github.com/spindle/spindle/appliance/exchange"
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/appliance/servicetest"
+	"github.com/spindle/spindle/internal/reference"
 	"github.com/spindle/spindle/internal/testenv"
-	"github.com/spindle/spindle/internal/testenv/reference"
 )
 
 func oneOf[T any](random *rand.Rand, values ...T) T { return values[random.IntN(len(values))] }

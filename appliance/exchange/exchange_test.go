@@ -15,8 +15,8 @@ import (
 	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/internal/orders"
+	"github.com/spindle/spindle/internal/reference"
 	"github.com/spindle/spindle/internal/testenv"
-	"github.com/spindle/spindle/internal/testenv/reference"
 )
 
 // engine calls the exchange's handlers without a node.

@@ -13,7 +13,7 @@ import (
 	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/internal/orders"
-	"github.com/spindle/spindle/internal/testenv/reference"
+	"github.com/spindle/spindle/internal/reference"
 )
 
 func ask[Rep, Req service.Message](t testing.TB, e *engine, client uint32, query Req) (reply Rep) {

@@ -69,8 +69,9 @@ func TestJSONKeys(t *testing.T) {
 		"bench ring --shape batches --jar= --rounds 1 --time 1ms": "results ratios notes",
 		"bench wait --rounds 1 --time 1ms":                        "results",
 		"bench jitter --time 1ms":                                 "results",
-		"plan":                                                    "cores housekeeping threads profile cmdline",
-		"journal replay " + dir:                                   "last_sequence state_digest output_digest",
+		"bench exchange --count 9 --decades 0 --time 1ms":         "reference scales",
+		"plan":                  "cores housekeeping threads profile cmdline",
+		"journal replay " + dir: "last_sequence state_digest output_digest",
 	} {
 		got := decode[map[string]json.RawMessage](t, here.run(t, append(strings.Fields(command), "--json")...))
 		for key := range strings.FieldsSeq(keys) {

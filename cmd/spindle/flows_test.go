@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/spindle/spindle/internal/orders"
+	"github.com/spindle/spindle/internal/reference"
 	"github.com/spindle/spindle/internal/testenv"
-	"github.com/spindle/spindle/internal/testenv/reference"
 )
 
 // flow is an order file and the trades that it must make.
@@ -72,13 +72,13 @@ func (f *flow) expectReference(t *testing.T, source orders.Source) {
 	book, rejected, largest := reference.New(), 0, 0
 	for o, err := source.Next(); err == nil; o, err = source.Next() {
 		outcome := book.Apply(1, o)
-		for _, trade := range outcome.Trades {
+		for _, trade := range outcome.Trades() {
 			f.trades = fmt.Appendf(f.trades, "%v,%d,%d,%d,%d\n", trade.Instrument, trade.Maker, trade.Taker, trade.Price, trade.Quantity)
 		}
 		if outcome.Rejected {
 			rejected++
 		}
-		f.orders, largest = f.orders+1, max(largest, len(outcome.Trades))
+		f.orders, largest = f.orders+1, max(largest, len(outcome.Trades()))
 	}
 	if rejected < 1000 || largest != sweepFills {
 		t.Fatalf("the flow has %d rejects and a sweep of %d: it has lost its variety", rejected, largest)

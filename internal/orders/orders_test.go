@@ -9,7 +9,7 @@ import (
 
 	"github.com/spindle/spindle/appliance/exchange"
 	"github.com/spindle/spindle/internal/orders"
-	"github.com/spindle/spindle/internal/testenv/reference"
+	"github.com/spindle/spindle/internal/reference"
 )
 
 func readAll(s orders.Source) (all []orders.Order, err error) {
@@ -52,7 +52,7 @@ func TestGeneratedFlowRepeatsTradesAndStaysBounded(t *testing.T) {
 	}
 	book, trades, mostOpen := reference.New(), 0, 0
 	for _, o := range runs[0] {
-		trades += len(book.Apply(1, o).Trades)
+		trades += len(book.Apply(1, o).Trades())
 		mostOpen = max(mostOpen, book.Open())
 	}
 	if len(runs[0]) != 50_000 || !slices.Equal(runs[0], runs[1]) || trades < 1000 || mostOpen > 2000 {

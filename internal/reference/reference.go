@@ -1,4 +1,4 @@
-// Package reference is the exchange written as plainly as possible, for tests to compare with.
+// Package reference is the exchange written as plainly as possible, for tests and benchmarks to compare with.
 package reference
 
 import (
@@ -50,8 +50,17 @@ type Outcome struct {
 	Code     uint16
 	Ack      exchange.Ack
 	Done     exchange.Done
-	Trades   []exchange.Trade
-	Events   []service.Message // The trades too.
+	Events   []service.Message
+}
+
+// Trades returns the events that are trades.
+func (o Outcome) Trades() (trades []exchange.Trade) {
+	for _, event := range o.Events {
+		if trade, ok := event.(exchange.Trade); ok {
+			trades = append(trades, trade)
+		}
+	}
+	return trades
 }
 
 // New returns an empty book.
@@ -189,7 +198,7 @@ func (b *Book) place(client uint32, o orders.Order) (out Outcome) {
 			Instrument: o.Instrument, Maker: maker.id, Taker: o.ID, Price: maker.price, Quantity: quantity,
 			MakerClient: maker.client, TakerClient: client, TakerSide: o.Side, MakerLeft: maker.quantity - quantity, TakerLeft: o.Quantity - quantity,
 		}
-		out.Trades, out.Events = append(out.Trades, trade), append(out.Events, trade)
+		out.Events = append(out.Events, trade)
 		out.Ack.Filled += quantity
 		o.Quantity -= quantity
 		if maker.quantity -= quantity; maker.quantity == 0 {
