@@ -80,9 +80,9 @@ func setLimit(m *quickfix.Message, price string, quantity int64) {
 // Report is an ExecutionReport or an OrderCancelReject. Its fields have FIX's names, and are zero
 // where the message had none. Prices are decimal numbers.
 type Report struct {
-	Arrived      time.Time // When the session had read and checked it.
-	CancelReject bool      // It is an OrderCancelReject, and so has no ExecType.
-	PossResend   bool
+	Read, Arrived time.Time // When it was read from the socket, and when the session had parsed and checked it.
+	CancelReject  bool      // It is an OrderCancelReject, and so has no ExecType.
+	PossResend    bool
 
 	ClOrdID, OrigClOrdID, OrderID string
 	ExecID, SecondaryExecID       string // Both fills of a trade have the same SecondaryExecID.
@@ -117,7 +117,7 @@ func readReport(m *quickfix.Message) (*Report, error) {
 		return n
 	}
 	r := &Report{
-		Arrived: time.Now(), CancelReject: is(m, enum.MsgType_ORDER_CANCEL_REJECT),
+		Read: m.ReceiveTime, Arrived: time.Now(), CancelReject: is(m, enum.MsgType_ORDER_CANCEL_REJECT),
 		ClOrdID: text(tag.ClOrdID), OrigClOrdID: text(tag.OrigClOrdID), OrderID: text(tag.OrderID),
 		ExecID: text(tag.ExecID), SecondaryExecID: text(tag.SecondaryExecID),
 		ExecType: enum.ExecType(text(tag.ExecType)), OrdStatus: enum.OrdStatus(text(tag.OrdStatus)),
