@@ -17,7 +17,8 @@ import (
 )
 
 type commands struct {
-	Spindle struct{} `cmd:"" help:"Spindle's own commands, which run and manage the shards' nodes."`
+	Reporter reporterCommand `cmd:"" help:"Copy the shards' trades and orders into PostgreSQL."`
+	Spindle  struct{}        `cmd:"" help:"Spindle's own commands, which run and manage the shards' nodes."`
 }
 
 // environment is what every command is given.

@@ -15,7 +15,7 @@ import (
 var (
 	shardName = regexp.MustCompile(`^[a-z0-9_]{1,16}$`)
 	compID    = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
-	symbol    = regexp.MustCompile(`^[!-~]{1,16}$`)
+	symbol    = regexp.MustCompile(`^[!-\[\]-~]+\x00*$`)
 )
 
 func checkCompID(id string) error {
@@ -95,8 +95,8 @@ func (o owners) claim(addrs []netip.AddrPort, key, shard string) error {
 
 func (v *Venue) checkInstruments() error {
 	return checkEach("instrument", v.Instruments, MaxInstruments, func(i Instrument) string { return i.Symbol.String() }, func(i Instrument) error {
-		if !symbol.MatchString(i.Symbol.String()) {
-			return errors.New("symbol: use 1 to 16 printable ASCII characters, and no space")
+		if !symbol.Match(i.Symbol[:]) {
+			return errors.New("symbol: use 1 to 16 printable ASCII characters, other than a space or a backslash")
 		}
 		if i.Tick.IsZero() {
 			return errors.New(`it needs the step between its prices, such as tick = "0.01"`)
