@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spindle/spindle/affinity"
+	"github.com/spindle/spindle/benchmarks/internal/veth"
 	"github.com/spindle/spindle/busyspin"
 	"github.com/spindle/spindle/netpath"
 )
@@ -21,8 +22,6 @@ const (
 	echoPatience = 200 * time.Millisecond
 	maxEchoLost  = 25
 )
-
-var echoServerAddr, echoClientAddr = netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
 
 // EchoReport compares servers that send a datagram back over a veth, one at a time.
 type EchoReport struct {
@@ -71,11 +70,11 @@ func Echo(ctx context.Context, s Schedule) (_ *EchoReport, err error) {
 	if err != nil {
 		return nil, err
 	}
-	wire, err := newEchoWire()
+	wire, err := veth.New()
 	if err != nil {
 		return nil, fmt.Errorf("make two network namespaces and a veth: %w; run this as root, on Linux", err)
 	}
-	defer wire.close()
+	defer wire.Close()
 	at := seat(topology, bestCores(topology), 2)
 	report, trials := &EchoReport{at.name, make([]EchoResult, len(echoServers))}, make([][]Latency, len(echoServers))
 	for round := range s.Rounds {
@@ -97,14 +96,14 @@ func Echo(ctx context.Context, s Schedule) (_ *EchoReport, err error) {
 	return report, nil
 }
 
-func echoTrial(ctx context.Context, wire *echoWire, open func() (echoServer, error), cpus []int, d time.Duration, r *EchoResult) (_ Latency, err error) {
+func echoTrial(ctx context.Context, wire *veth.Wire, open func() (echoServer, error), cpus []int, d time.Duration, r *EchoResult) (_ Latency, err error) {
 	var server echoServer
-	if err := wire.atServer(func() (err error) { server, err = open(); return err }); err != nil {
+	if err := wire.AtServer(func() (err error) { server, err = open(); return err }); err != nil {
 		return Latency{}, err
 	}
 	defer func() { err = errors.Join(err, server.close()) }()
-	client := &echoClient{server: netpath.Peer{IP: echoServerAddr.As16(), Port: server.port}}
-	if err := wire.atClient(func() (err error) { client.path, _, err = openEchoPath(echoClientAddr, true); return err }); err != nil {
+	client := &echoClient{server: netpath.Peer{IP: veth.ServerAddr.As16(), Port: server.port}}
+	if err := wire.AtClient(func() (err error) { client.path, _, err = openEchoPath(veth.ClientAddr, true); return err }); err != nil {
 		return Latency{}, err
 	}
 	defer func() { err = errors.Join(err, client.path.Close()) }()
@@ -140,7 +139,7 @@ func openEchoPath(addr netip.Addr, xdp bool) (netpath.Path, string, error) {
 }
 
 func openPathEcho(xdp bool) (echoServer, error) {
-	path, kind, err := openEchoPath(echoServerAddr, xdp)
+	path, kind, err := openEchoPath(veth.ServerAddr, xdp)
 	if err != nil {
 		return echoServer{}, err
 	}
@@ -158,7 +157,7 @@ func openPathEcho(xdp bool) (echoServer, error) {
 // openConnEcho serves on an ordinary goroutine, as Go programs do. Locking it to a thread would add
 // a hand-over to each wake-up.
 func openConnEcho() (echoServer, error) {
-	conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(echoServerAddr, 0)))
+	conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(veth.ServerAddr, 0)))
 	if err != nil {
 		return echoServer{}, err
 	}

@@ -1,4 +1,4 @@
-package benchmarks
+package veth
 
 import (
 	"errors"
@@ -11,12 +11,13 @@ import (
 	"github.com/vishvananda/netns"
 )
 
-// echoWire is two network namespaces and a veth between them. They have no names, so nothing is
+// Wire is two network namespaces and a veth between them. They have no names, so nothing is
 // left of them however the process ends.
-type echoWire struct{ server, client netns.NsHandle }
+type Wire struct{ server, client netns.NsHandle }
 
-func newEchoWire() (*echoWire, error) {
-	w := &echoWire{netns.None(), netns.None()}
+// New returns a Wire that is up.
+func New() (*Wire, error) {
+	w := &Wire{netns.None(), netns.None()}
 	err := onSpareThread(func() (err error) {
 		if w.client, err = netns.New(); err != nil {
 			return err
@@ -28,16 +29,16 @@ func newEchoWire() (*echoWire, error) {
 		attrs.Name, attrs.NumRxQueues, attrs.NumTxQueues = "server", 1, 1
 		veth := netlink.NewVeth(attrs)
 		veth.PeerName, veth.PeerNamespace = "client", netlink.NsFd(w.client)
-		return errors.Join(netlink.LinkAdd(veth), bringUp("server", echoServerAddr))
+		return errors.Join(netlink.LinkAdd(veth), bringUp("server", ServerAddr))
 	})
 	if err == nil {
-		err = w.atClient(func() error { return errors.Join(bringUp("client", echoClientAddr), awaitCarrier("client")) })
+		err = w.AtClient(func() error { return errors.Join(bringUp("client", ClientAddr), awaitCarrier("client")) })
 	}
 	if err == nil {
-		err = w.atServer(func() error { return awaitCarrier("server") })
+		err = w.AtServer(func() error { return awaitCarrier("server") })
 	}
 	if err != nil {
-		w.close()
+		w.Close()
 		return nil, err
 	}
 	return w, nil
@@ -61,8 +62,14 @@ func awaitCarrier(name string) error {
 	return errors.New("the veth did not come up")
 }
 
-func (w *echoWire) atServer(f func() error) error { return within(w.server, f) }
-func (w *echoWire) atClient(f func() error) error { return within(w.client, f) }
+// EnterServer moves the calling thread to the server's namespace. It must be locked, and stay so.
+func (w *Wire) EnterServer() error { return netns.Set(w.server) }
+
+// AtServer runs f in the server's namespace, on a thread that ends with it.
+func (w *Wire) AtServer(f func() error) error { return within(w.server, f) }
+
+// AtClient is AtServer for the other end.
+func (w *Wire) AtClient(f func() error) error { return within(w.client, f) }
 
 func within(namespace netns.NsHandle, f func() error) error {
 	return onSpareThread(func() error {
@@ -83,4 +90,5 @@ func onSpareThread(f func() error) error {
 	return <-done
 }
 
-func (w *echoWire) close() { _, _ = w.server.Close(), w.client.Close() } // They fail only if they were never opened.
+// Close lets the namespaces go, once nothing else is in them.
+func (w *Wire) Close() { _, _ = w.server.Close(), w.client.Close() } // They fail only if they were never opened.
