@@ -109,7 +109,8 @@ func (e *bareExchange) apply(client uint32, o *orders.Order) {
 		e.cancel = exchange.Cancel{ID: o.ID}
 		id, request = e.cancel.TypeID(), layout.Bytes(&e.cancel)
 	default:
-		e.place = o.Place()
+		p := &e.place // Filled in place, since a node does not copy a request either.
+		p.ID, p.Price, p.Quantity, p.Instrument, p.Side, p.IOC = o.ID, o.Price, o.Quantity, o.Instrument, o.Side, o.Action == orders.IOC
 		id, request = e.place.TypeID(), layout.Bytes(&e.place)
 	}
 	e.call.Begin(client, 1, 0, &e.bookTally)

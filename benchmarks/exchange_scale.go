@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
 	"runtime"
 	"time"
@@ -20,7 +21,8 @@ type ScaleResult struct {
 	Instruments int     `json:"instruments"`
 	Clients     int     `json:"clients"`
 	NsPerOrder  float64 `json:"ns_per_order"`
-	Bytes       float64 `json:"bytes"` // Of live heap.
+	Bytes       float64 `json:"bytes"`          // Of live heap.
+	ReadNs      float64 `json:"random_read_ns"` // The floor: one read at a random place in so many bytes.
 	CostRatio   float64 `json:"cost_ratio,omitempty"`
 	MemoryRatio float64 `json:"memory_ratio,omitempty"`
 }
@@ -69,6 +71,7 @@ func scaleExchange(ctx context.Context, o ExchangeOptions) ([]ScaleResult, error
 			r := &series[i]
 			r.NsPerOrder = median(trials[i], func(r ScaleResult) float64 { return r.NsPerOrder })
 			r.Bytes = median(trials[i], func(r ScaleResult) float64 { return r.Bytes })
+			r.ReadNs = median(trials[i], func(r ScaleResult) float64 { return r.ReadNs })
 			if i > 0 {
 				r.CostRatio, r.MemoryRatio = r.NsPerOrder/series[i-1].NsPerOrder, r.Bytes/series[i-1].Bytes
 			}
@@ -102,7 +105,26 @@ func scaleTrial(ctx context.Context, size ScaleResult, d time.Duration) (ScaleRe
 		}
 	}
 	size.NsPerOrder = float64(took) / float64(batches*requestsInBatch)
+	size.ReadNs = randomReadNs(int(size.Bytes))
 	return size, context.Cause(ctx)
+}
+
+// randomReadNs times reads of which each needs the one before, as those of a table and then of its order do.
+func randomReadNs(bytes int) float64 {
+	const reads = 100_000
+	memory := make([]uint64, max(1, bytes/8))
+	for i := range memory {
+		memory[i] = uint64(i)
+	}
+	var state uint64
+	start := time.Now()
+	for range reads {
+		at, _ := bits.Mul64(state, uint64(len(memory)))
+		state = (state+memory[at])*6364136223846793005 + 1442695040888963407 // Knuth's generator.
+	}
+	took := time.Since(start)
+	runtime.KeepAlive(state)
+	return float64(took) / reads
 }
 
 func liveBytes() float64 {

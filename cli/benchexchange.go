@@ -35,12 +35,12 @@ func describeExchange(w io.Writer, all *benchmarks.ExchangeReport) {
 	fmt.Fprintf(w, "\n%s orders, of which %s are rejected, with %s events\n", number(r.Orders), number(r.Rejected), number(r.Events))
 	fmt.Fprintf(w, "  the exchange\t%s an order\n  the reference book\t%s an order\n  ratio\t%.2f\n", nanoseconds(r.ExchangeNs), nanoseconds(r.ReferenceNs), r.Ratio)
 	if len(all.Scales) > 0 {
-		fmt.Fprint(w, "\nTen times the size. Each ratio is to the row above\n  GROWS\tOPEN ORDERS\tINSTRUMENTS\tCLIENTS\tPER ORDER\tRATIO\tMEMORY\tRATIO\n")
+		fmt.Fprint(w, "\nTen times the size. Each ratio is to the row above\n  GROWS\tOPEN ORDERS\tINSTRUMENTS\tCLIENTS\tPER ORDER\tRATIO\tMEMORY\tRATIO\tONE RANDOM READ\n")
 	}
 	for _, s := range all.Scales {
 		first := s.CostRatio == 0
 		ratio := func(r float64) string { return choose(first, "-", fmt.Sprintf("%.2f", r)) }
-		fmt.Fprintf(w, "  %s\t%s\t%s\t%s\t%s\t%s\t%.1f MB\t%s\n", choose(first, s.Grows, ""), number(s.Open), number(s.Instruments), number(s.Clients),
-			nanoseconds(s.NsPerOrder), ratio(s.CostRatio), s.Bytes/1e6, ratio(s.MemoryRatio))
+		fmt.Fprintf(w, "  %s\t%s\t%s\t%s\t%s\t%s\t%.1f MB\t%s\t%s\n", choose(first, s.Grows, ""), number(s.Open), number(s.Instruments), number(s.Clients),
+			nanoseconds(s.NsPerOrder), ratio(s.CostRatio), s.Bytes/1e6, ratio(s.MemoryRatio), nanoseconds(s.ReadNs))
 	}
 }

@@ -95,6 +95,18 @@ func (i *Instrument) key() arena.Key {
 	return arena.Key{A: binary.LittleEndian.Uint64(i[:]), B: binary.LittleEndian.Uint64(i[8:])}
 }
 
+func (e *exchange) findOrder(client uint32, id int64) arena.Ref {
+	return e.byID.Find(orderKey(client, id), func(r arena.Ref) arena.Key { return orderKey(e.orders.At(r).client, e.orders.At(r).id) })
+}
+
+func (e *exchange) findBook(i *Instrument) arena.Ref {
+	return e.byName.Find(i.key(), func(r arena.Ref) arena.Key { return e.books.At(r).name.key() })
+}
+
+func (e *exchange) findOwner(client uint32) arena.Ref {
+	return e.byClient.Find(clientKey(client), func(r arena.Ref) arena.Key { return clientKey(e.owners.At(r).client) })
+}
+
 func (e *exchange) Name() string { return Name }
 
 func (e *exchange) Register(r *service.Registry) {
@@ -115,7 +127,7 @@ func (e *exchange) Register(r *service.Registry) {
 }
 
 func (e *exchange) place(c *service.Context, p *Place) (Ack, error) {
-	b := e.byName.Find(p.Instrument.key())
+	b := e.findBook(&p.Instrument)
 	if err := e.check(c.Client(), p, b); err != nil {
 		return Ack{}, err
 	}
@@ -157,7 +169,7 @@ func (e *exchange) check(client uint32, p *Place, b arena.Ref) error {
 		return errSide
 	case p.Instrument[0] == 0:
 		return errInstrument
-	case e.byID.Find(orderKey(client, p.ID)) != arena.None:
+	case e.findOrder(client, p.ID) != arena.None:
 		return errDuplicate
 	case !p.IOC && (e.byID.Len() >= MaxOpenOrders || b == arena.None && e.byName.Len() >= MaxInstruments):
 		return errFull
@@ -202,18 +214,21 @@ func (e *exchange) rest(client uint32, p *Place, quantity int64, b arena.Ref) {
 	level := e.books.At(b).ladder(p.Side).level(p.Side.rank(p.Price), &e.rungs)
 	if level.queue == arena.None {
 		level.queue = e.queues.Take()
-		*e.queues.At(level.queue) = queue{Level: Level{Price: p.Price}}
+		e.queues.At(level.queue).Price = p.Price // The rest of a queue that was given back is zero.
 	}
 	e.serial++
 	r := e.orders.Take()
-	*e.orders.At(r) = order{id: p.ID, price: p.Price, quantity: quantity, serial: e.serial, client: client, book: b, queue: level.queue, side: p.Side}
+	o := e.orders.At(r)
+	*o = order{} // A literal with the fields would be built on the stack, and its copy would wait for those stores.
+	o.id, o.price, o.quantity, o.serial = p.ID, p.Price, quantity, e.serial
+	o.client, o.book, o.queue, o.side = client, b, level.queue, p.Side
 	e.joinQueue(r)
 	e.joinOwner(r)
 	e.byID.Add(orderKey(client, p.ID), r)
 }
 
 func (e *exchange) reduce(c *service.Context, request *Reduce) (Ack, error) {
-	r := e.byID.Find(orderKey(c.Client(), request.ID))
+	r := e.findOrder(c.Client(), request.ID)
 	switch {
 	case request.Quantity <= 0:
 		return Ack{}, errNotPositive
@@ -235,7 +250,7 @@ func (e *exchange) shrink(c *service.Context, r arena.Ref, quantity int64) Ack {
 }
 
 func (e *exchange) replace(c *service.Context, request *Replace) (Ack, error) {
-	r := e.byID.Find(orderKey(c.Client(), request.ID))
+	r := e.findOrder(c.Client(), request.ID)
 	switch o := e.orders.At(r); {
 	case request.Price <= 0:
 		return Ack{}, errNotPositive
@@ -265,7 +280,7 @@ func (e *exchange) requeue(c *service.Context, r arena.Ref, request *Replace) (A
 }
 
 func (e *exchange) cancel(c *service.Context, request *Cancel) (Ack, error) {
-	r := e.byID.Find(orderKey(c.Client(), request.ID))
+	r := e.findOrder(c.Client(), request.ID)
 	if r == arena.None {
 		return Ack{}, errUnknown
 	}
@@ -282,8 +297,9 @@ func (e *exchange) withdraw(c *service.Context, r arena.Ref, why Reason) {
 // remove cancels an order, and leaves its book in place even if that is now empty.
 func (e *exchange) remove(c *service.Context, r arena.Ref, why Reason) {
 	o := e.orders.At(r)
-	e.cancelled.Emit(c, Cancelled{e.books.At(o.book).name, o.id, o.price, o.quantity, o.client, o.side, why})
-	e.take(r, o.quantity)
+	event := Cancelled{e.books.At(o.book).name, o.id, o.price, o.quantity, o.client, o.side, why}
+	e.take(r, o.quantity) // First, so that the waits for the book's memory and the queue's overlap.
+	e.cancelled.Emit(c, event)
 }
 
 // take takes a quantity off an order, and removes the order if that is all of it.
@@ -293,14 +309,14 @@ func (e *exchange) take(r arena.Ref, quantity int64) {
 	if o.quantity -= quantity; o.quantity == 0 {
 		e.leaveQueue(o)
 		e.leaveOwner(o)
-		e.byID.Remove(orderKey(o.client, o.id))
+		e.byID.Remove(orderKey(o.client, o.id), r)
 		e.orders.Put(r)
 	}
 }
 
 func (e *exchange) dropIfEmpty(r arena.Ref) {
 	if b := e.books.At(r); b.ladder(Buy).empty() && b.ladder(Sell).empty() {
-		e.byName.Remove(b.name.key())
+		e.byName.Remove(b.name.key(), r)
 		e.books.Put(r)
 	}
 }

@@ -9,7 +9,10 @@ type queue struct {
 }
 
 // owner is a client that has open orders.
-type owner struct{ oldest, newest arena.Ref }
+type owner struct {
+	client         uint32
+	oldest, newest arena.Ref
+}
 
 func (e *exchange) joinQueue(r arena.Ref) {
 	o := e.orders.At(r)
@@ -44,13 +47,13 @@ func (e *exchange) leaveQueue(o *order) {
 
 func (e *exchange) joinOwner(r arena.Ref) {
 	o := e.orders.At(r)
-	if known := e.byClient.Find(clientKey(o.client)); known != arena.None {
+	if known := e.findOwner(o.client); known != arena.None {
 		own := e.owners.At(known)
 		o.older, e.orders.At(own.newest).newer, own.newest = own.newest, r, r
 		return
 	}
 	own := e.owners.Take()
-	*e.owners.At(own) = owner{r, r}
+	*e.owners.At(own) = owner{o.client, r, r}
 	e.byClient.Add(clientKey(o.client), own)
 }
 
@@ -62,13 +65,14 @@ func (e *exchange) leaveOwner(o *order) {
 	if o.newer != arena.None {
 		e.orders.At(o.newer).older = o.older
 	}
-	switch key := clientKey(o.client); {
+	switch {
 	case o.older == arena.None && o.newer == arena.None:
-		e.owners.Put(e.byClient.Find(key))
-		e.byClient.Remove(key)
+		own := e.findOwner(o.client)
+		e.byClient.Remove(clientKey(o.client), own)
+		e.owners.Put(own)
 	case o.older == arena.None:
-		e.owners.At(e.byClient.Find(key)).oldest = o.newer
+		e.owners.At(e.findOwner(o.client)).oldest = o.newer
 	case o.newer == arena.None:
-		e.owners.At(e.byClient.Find(key)).newest = o.older
+		e.owners.At(e.findOwner(o.client)).newest = o.older
 	}
 }

@@ -91,7 +91,7 @@ func (e *exchange) storePolicy(set SetSelfTrade) error {
 }
 
 func (e *exchange) massCancel(c *service.Context, request *MassCancel) (Done, error) {
-	open, b := e.byID.Len(), e.byName.Find(request.Instrument.key())
+	open, b := e.byID.Len(), e.findBook(&request.Instrument)
 	switch named := (request.Instrument != Instrument{}); {
 	case named && request.Instrument[0] == 0:
 		return Done{}, errInstrument
@@ -108,7 +108,7 @@ func (e *exchange) massCancel(c *service.Context, request *MassCancel) (Done, er
 
 // cancelClient cancels a client's orders in book b, or in all if that is arena.None.
 func (e *exchange) cancelClient(c *service.Context, client uint32, b arena.Ref) {
-	own := e.byClient.Find(clientKey(client))
+	own := e.findOwner(client)
 	if own == arena.None {
 		return
 	}

@@ -100,7 +100,7 @@ func (e *exchange) getControls(_ *service.Context, q *GetControls) (Controls, er
 }
 
 func (e *exchange) depth(_ *service.Context, q *GetDepth) (d Depth, err error) {
-	switch b := e.byName.Find(q.Instrument.key()); {
+	switch b := e.findBook(&q.Instrument); {
 	case q.Instrument[0] == 0:
 		return d, errInstrument
 	case q.BidsBelow < 0 || q.AsksAbove < 0:
@@ -130,10 +130,10 @@ func (e *exchange) listLevels(page *service.List[Level, [PageSize]Level], b *boo
 const longestSearch = 1024
 
 func (e *exchange) openOrders(c *service.Context, q *GetOrders) (page Orders, err error) {
-	r := e.byID.Find(orderKey(c.Client(), q.Near))
+	r := e.findOrder(c.Client(), q.Near)
 	if r != arena.None && e.orders.At(r).serial <= q.After {
 		r = e.orders.At(r).newer
-	} else if r = e.byClient.Find(clientKey(c.Client())); r != arena.None {
+	} else if r = e.findOwner(c.Client()); r != arena.None {
 		r = e.owners.At(r).oldest
 	}
 	page.Next = *q

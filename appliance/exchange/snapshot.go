@@ -99,7 +99,7 @@ func restoreSettings[T any](in io.Reader, store func(T) error) error {
 func (e *exchange) restoreOrder(saved []byte, lastSerial uint64) error {
 	number := func(at int) int64 { return int64(le.Uint64(saved[at:])) }
 	p := Place{Instrument: Instrument(saved), ID: number(16), Price: number(24), Quantity: number(32), Side: Side(saved[52])}
-	serial, client, b := le.Uint64(saved[40:]), le.Uint32(saved[48:]), e.byName.Find(p.Instrument.key())
+	serial, client, b := le.Uint64(saved[40:]), le.Uint32(saved[48:]), e.findBook(&p.Instrument)
 	if serial <= e.serial || serial > lastSerial {
 		return errors.New("it is out of order")
 	}

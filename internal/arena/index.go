@@ -10,7 +10,8 @@ import (
 type Key struct{ A, B uint64 }
 
 // Index is a hash table with linear probing. Go's map would allocate now and then under steady
-// churn, to clear its tombstones; this one leaves None.
+// churn, to clear its tombstones; this one leaves none. The keys stay in the items, so that
+// three times as many entries fit in a cache.
 //
 // The seed keeps clients from choosing ids that collide. It does not harm determinism, because
 // nothing depends on the order of the entries.
@@ -21,7 +22,6 @@ type Index struct {
 }
 
 type entry struct {
-	key   Key
 	value Ref
 	hash  uint32
 }
@@ -37,26 +37,33 @@ func (x *Index) hash(k Key) uint32 {
 	return uint32(high ^ low)
 }
 
-// probe returns the place of a key, or of the empty entry where it belongs.
-func (x *Index) probe(k Key, hash uint32) uint32 {
-	mask := uint32(len(x.entries) - 1)
+// Find returns the value of a key, or None. It asks keyOf about the values whose keys may be equal.
+func (x *Index) Find(k Key, keyOf func(Ref) Key) Ref {
+	hash, mask := x.hash(k), uint32(len(x.entries)-1)
 	for i := hash & mask; ; i = (i + 1) & mask {
-		if e := &x.entries[i]; e.value == None || e.key == k {
-			return i
+		if e := x.entries[i]; e.value == None || e.hash == hash && keyOf(e.value) == k {
+			return e.value
 		}
 	}
 }
 
-// Find returns the value of a key, or None.
-func (x *Index) Find(k Key) Ref { return x.entries[x.probe(k, x.hash(k))].value }
+// place returns that of the first entry with a value, from where a hash belongs. There must be one.
+func (x *Index) place(hash uint32, value Ref) uint32 {
+	mask := uint32(len(x.entries) - 1)
+	i := hash & mask
+	for x.entries[i].value != value {
+		i = (i + 1) & mask
+	}
+	return i
+}
 
-// Add takes a key that is absent.
+// Add takes a key and a value that are both absent.
 func (x *Index) Add(k Key, value Ref) {
 	if 2*x.count == len(x.entries) {
 		x.grow()
 	}
 	hash := x.hash(k)
-	x.entries[x.probe(k, hash)] = entry{k, value, hash}
+	x.entries[x.place(hash, None)] = entry{value, hash}
 	x.count++
 }
 
@@ -65,15 +72,15 @@ func (x *Index) grow() {
 	x.entries = make([]entry, 2*len(old))
 	for _, e := range old {
 		if e.value != None {
-			x.entries[x.probe(e.key, e.hash)] = e
+			x.entries[x.place(e.hash, None)] = e
 		}
 	}
 }
 
-// Remove takes a key that is present, and moves back each later entry that the hole would hide.
-func (x *Index) Remove(k Key) {
+// Remove takes a key that is present and its value, and moves back each later entry that the hole would hide.
+func (x *Index) Remove(k Key, value Ref) {
 	mask := uint32(len(x.entries) - 1)
-	hole := x.probe(k, x.hash(k))
+	hole := x.place(x.hash(k), value)
 	for i := (hole + 1) & mask; x.entries[i].value != None; i = (i + 1) & mask {
 		if (i-x.entries[i].hash)&mask >= (i-hole)&mask {
 			x.entries[hole], hole = x.entries[i], i

@@ -78,11 +78,11 @@ func (q *Queue) Set(t Timer) bool {
 // Cancel removes the timer of that name, whenever it is due, and reports whether there was one.
 func (q *Queue) Cancel(t Timer) bool {
 	index := q.indexes[t.Type]
-	r := index.Find(t.Message)
+	r := index.Find(t.Message, func(r arena.Ref) arena.Key { return q.pool.At(r).Message })
 	if r == arena.None {
 		return false
 	}
-	index.Remove(t.Message)
+	index.Remove(t.Message, r)
 	last := q.heap[len(q.heap)-1]
 	if q.heap = q.heap[:len(q.heap)-1]; last != r {
 		q.settle(last, int(q.pool.At(r).place))
