@@ -17,8 +17,19 @@ import (
 )
 
 type commands struct {
+	Up       upCommand       `cmd:"" help:"Start a whole venue on this machine, PostgreSQL included, and trade through it."`
 	Reporter reporterCommand `cmd:"" help:"Copy the shards' trades and orders into PostgreSQL."`
 	Spindle  struct{}        `cmd:"" help:"Spindle's own commands, which run and manage the shards' nodes."`
+
+	Pause     pauseCommand     `cmd:"" help:"Make every replica of every shard refuse new requests."`
+	Resume    resumeCommand    `cmd:"" help:"End a pause."`
+	Snapshot  snapshotCommand  `cmd:"" help:"Pause all the shards, save their state, and resume."`
+	Halt      haltCommand      `cmd:"" help:"Stop trading in an instrument. Its orders stay, and may be cancelled."`
+	Open      openCommand      `cmd:"" help:"End a halt."`
+	Band      bandCommand      `cmd:"" help:"Limit the prices of an instrument's new orders."`
+	SelfTrade selfTradeCommand `cmd:"" help:"Say what happens when a trader's order meets another of its own."`
+	Cancel    cancelCommand    `cmd:"" help:"Cancel the open orders of an instrument, of a trader, or all."`
+	Password  passwordCommand  `cmd:"" help:"Print the hash of a trader's password, for the configuration."`
 }
 
 // environment is what every command is given.

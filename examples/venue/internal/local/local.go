@@ -21,7 +21,7 @@ type Options struct {
 	Program string `json:"-"` // The venue binary.
 	Dir     string `json:"-"` // Where everything is kept.
 	// Shards are named a, b and so on. Each is two replicas and a witness, with keys, on free loopback
-	// ports. 0 stands for as many as the directory has, or else one.
+	// ports. 0 stands for as many as the directory has, or else as the instruments name.
 	Shards      int
 	Lone        bool // A lone node for each shard instead.
 	Instruments []config.Instrument

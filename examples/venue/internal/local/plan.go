@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -45,8 +46,10 @@ type plan struct {
 	DatabasePassword string
 }
 
-func shardName(shard int) string      { return string(rune('a' + shard)) }
-func nodeName(shard, node int) string { return shardName(shard) + strconv.Itoa(node+1) }
+// ShardName returns a for 0, b for 1, and so on.
+func ShardName(shard int) string { return string(rune('a' + shard)) }
+
+func nodeName(shard, node int) string { return ShardName(shard) + strconv.Itoa(node+1) }
 
 // replicas leaves out a shard's witness.
 func replicas[Node any](nodes []Node) []Node { return nodes[:min(len(nodes), 2)] }
@@ -100,7 +103,11 @@ func (v *Venue) makePlan(o Options) (err error) {
 			return fmt.Errorf("%s has %s, but is not a local venue's directory: use a new one", v.dir, name)
 		}
 	}
-	p := plan{Options: o, Nodes: make([][]block, max(o.Shards, 1)), Passwords: map[string]string{}, DatabasePassword: rand.Text()}
+	named := map[string]bool{}
+	for _, instrument := range o.Instruments {
+		named[instrument.Shard] = true
+	}
+	p := plan{Options: o, Nodes: make([][]block, cmp.Or(o.Shards, len(named), 1)), Passwords: map[string]string{}, DatabasePassword: rand.Text()}
 	for _, trader := range o.Traders {
 		p.Passwords[trader] = rand.Text()
 	}
@@ -135,7 +142,7 @@ func (v *Venue) venueConfig() ([]byte, error) {
 		c.Reporter.Database = fmt.Sprintf("postgres://%s:%s@%v/postgres?sslmode=disable", databaseUser, v.plan.DatabasePassword, v.plan.Front.port(1))
 	}
 	for i, nodes := range v.plan.Nodes {
-		s := config.Shard{Name: shardName(i)}
+		s := config.Shard{Name: ShardName(i)}
 		for _, b := range replicas(nodes) {
 			s.Requests, s.Feeds, s.Admins = append(s.Requests, b.port(0)), append(s.Feeds, b.port(1)), append(s.Admins, b.port(2))
 		}

@@ -133,6 +133,14 @@ func (r *run) alive() bool {
 // Running reports whether it has been started, and has not ended.
 func (p *Process) Running() bool { return p.current().alive() }
 
+// Pid returns the id of its latest run, or 0.
+func (p *Process) Pid() int {
+	if r := p.current(); r != nil {
+		return r.cmd.Process.Pid
+	}
+	return 0
+}
+
 // Signal sends one, such as SIGSTOP or SIGCONT, if it is running.
 func (p *Process) Signal(signal syscall.Signal) {
 	if r := p.current(); r != nil {

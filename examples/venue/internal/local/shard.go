@@ -19,7 +19,7 @@ type Shard struct {
 }
 
 func (v *Venue) newShard(shard int, key *admin.Key) (*Shard, error) {
-	s := &Shard{Name: shardName(shard)}
+	s := &Shard{Name: ShardName(shard)}
 	for i, ports := range v.plan.Nodes[shard] {
 		name := nodeName(shard, i)
 		file := v.path(shardsDir, name+".toml")
