@@ -26,6 +26,9 @@ const Never = time.Duration(math.MaxInt64)
 // ErrClosed is why a session has ended after Close.
 var ErrClosed = errors.New("the session is closed")
 
+// ErrExpired is why a session ends when its node has forgotten it.
+var ErrExpired = errors.New("no longer knows this session")
+
 // Network takes a Machine's datagrams. It may lose them, and must neither keep one nor call the
 // Machine.
 type Network interface {
@@ -222,7 +225,7 @@ func (m *Machine) question(now time.Duration, n *node) {
 // expired believes only the node that the session is with. Any other may be a deposed primary
 // that never heard of it.
 func (m *Machine) expired(n *node) {
-	err := fmt.Errorf("the node at %v no longer knows this session: it was closed or evicted, or the node's data was replaced", n.addr)
+	err := fmt.Errorf("the node at %v %w: it was closed or evicted, or the node's data was replaced", n.addr, ErrExpired)
 	if m.doubt = err; n == m.current {
 		m.End(err)
 	}

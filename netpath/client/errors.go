@@ -3,6 +3,8 @@ package client
 import (
 	"errors"
 	"fmt"
+
+	"github.com/spindle/spindle/internal/session"
 )
 
 // What an error says about a request. Test with [errors.Is]; the cause is wrapped too.
@@ -17,6 +19,10 @@ var (
 	// longer has its reply or rejection.
 	ErrForgotten error = forgottenError{}
 )
+
+// ErrExpired is the cause when a session ends because a node no longer knows it, and no other serves
+// it. After any other cause, such as a timeout, it can be resumed.
+var ErrExpired = session.ErrExpired
 
 type forgottenError struct{}
 
