@@ -159,7 +159,7 @@ func TestControlsHaveALimitAndLeaveNothingBehind(t *testing.T) {
 	}
 }
 
-func TestControlsAreDeterministicAndAllocateNothing(t *testing.T) {
+func TestControlsPassTheKitsCheck(t *testing.T) {
 	testenv.Slow(t)
 	k := servicetest.New(t, exchange.New)
 	must := func(_ service.Message, err error) {

@@ -112,8 +112,9 @@ func (l *ladder) level(rank int64, spare *spareRungs) *level {
 		l.rungs[r].levels = levels[:rungSize/2]
 		l.rungs = slices.Insert(l.rungs, r+1, rung{upper[0].rank, append(spare.take(), upper...)})
 		r, i = l.search(rank)
+		levels = l.rungs[r].levels
 	}
-	levels = append(l.rungs[r].levels, level{})
+	levels = append(levels, level{})
 	copy(levels[i+1:], levels[i:])
 	l.rungs[r].levels, levels[i] = levels, level{rank: rank}
 	return &levels[i]
@@ -123,8 +124,9 @@ func (l *ladder) level(rank int64, spare *spareRungs) *level {
 func (l *ladder) remove(rank int64, spare *spareRungs) {
 	r, i := l.search(rank)
 	levels := l.rungs[r].levels
-	if l.rungs[r].levels = append(levels[:i], levels[i+1:]...); len(levels) == 1 {
-		spare.free = append(spare.free, levels[:0])
+	levels = append(levels[:i], levels[i+1:]...)
+	if l.rungs[r].levels = levels; len(levels) == 0 {
+		spare.free = append(spare.free, levels)
 		l.rungs = slices.Delete(l.rungs, r, r+1)
 	}
 }

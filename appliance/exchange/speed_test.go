@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/spindle/spindle/appliance/exchange"
+	"github.com/spindle/spindle/appliance/service"
 	"github.com/spindle/spindle/internal/dispatch"
 	"github.com/spindle/spindle/internal/layout"
 	"github.com/spindle/spindle/internal/orders"
@@ -24,11 +25,11 @@ func prepare(t testing.TB, count int) (flow []prepared) {
 		for o, err := s.Next(); err == nil; o, err = s.Next() {
 			switch o.Action {
 			case orders.Reduce:
-				flow = append(flow, prepared{exchange.Reduce{}.TypeID(), layout.Bytes(&exchange.Reduce{ID: o.ID, Quantity: o.Quantity})})
+				flow = append(flow, ready(exchange.Reduce{ID: o.ID, Quantity: o.Quantity}))
 			case orders.Cancel:
-				flow = append(flow, prepared{exchange.Cancel{}.TypeID(), layout.Bytes(&exchange.Cancel{ID: o.ID})})
+				flow = append(flow, ready(exchange.Cancel{ID: o.ID}))
 			default:
-				flow = append(flow, prepared{exchange.Place{}.TypeID(), layout.Bytes(new(o.Place()))})
+				flow = append(flow, ready(o.Place()))
 			}
 		}
 		return nil
@@ -73,5 +74,31 @@ func TestOrdersAndQueriesAllocateNothing(t *testing.T) {
 	})
 	if count > 0 {
 		t.Errorf("%v allocations for %d orders and two queries", count, each)
+	}
+}
+
+func ready[M service.Message](m M) prepared { return prepared{m.TypeID(), layout.Bytes(&m)} }
+
+func TestControlsAllocateNothing(t *testing.T) {
+	e, name := newEngine(), exchange.Instrument{'A'}
+	var flow []prepared
+	for _, cancel := range []exchange.MassCancel{{}, {Instrument: name}, {Client: exchange.Operator}} {
+		flow = append(flow,
+			ready(exchange.SetBand{Instrument: name, High: 9}), ready(exchange.SetSelfTrade{Client: exchange.Operator, Policy: exchange.CancelMaker}),
+			ready(exchange.Place{ID: 1, Price: 5, Quantity: 5, Instrument: name, Side: exchange.Buy}),
+			ready(exchange.Place{ID: 2, Price: 6, Quantity: 5, Instrument: name, Side: exchange.Sell}),
+			ready(exchange.Replace{ID: 2, Price: 5}), ready(exchange.SetHalt{Instrument: name, Halted: true}), ready(cancel),
+			ready(exchange.SetHalt{Instrument: name}), ready(exchange.SetBand{Instrument: name}), ready(exchange.SetSelfTrade{Client: exchange.Operator}))
+	}
+	count := testing.AllocsPerRun(10, func() {
+		for _, p := range flow {
+			e.call.Begin(exchange.Operator, 1, 0, discard{})
+			if err := e.table.Handler(p.id).Run(&e.call, p.payload, layout.Bytes(&e.outcome.Ack)); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+	if count > 0 {
+		t.Errorf("%v allocations for %d requests", count, len(flow))
 	}
 }
