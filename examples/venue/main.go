@@ -18,6 +18,7 @@ import (
 
 type commands struct {
 	Up       upCommand       `cmd:"" help:"Start a whole venue on this machine, PostgreSQL included, and trade through it."`
+	Gateway  gatewayCommand  `cmd:"" help:"Run the FIX gateway."`
 	Reporter reporterCommand `cmd:"" help:"Copy the shards' trades and orders into PostgreSQL."`
 	Spindle  struct{}        `cmd:"" help:"Spindle's own commands, which run and manage the shards' nodes."`
 

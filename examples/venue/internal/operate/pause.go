@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -76,7 +77,9 @@ func (r *Replica) ask(ctx context.Context, call func(admin.Node, context.Context
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	status, err := call(r.node, ctx)
-	if err != nil {
+	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" {
+		return fmt.Errorf("no node answers at %v (%w): start it, or correct the shard's admins", r.Admin, network.Err)
+	} else if err != nil {
 		return err
 	}
 	if status.Service != exchange.Name {

@@ -1,0 +1,23 @@
+package main
+
+import (
+	"net/netip"
+
+	"github.com/spindle/spindle/examples/venue/internal/gateway"
+)
+
+type gatewayCommand struct {
+	configFlag
+	Rejoin []string `placeholder:"SHARD" help:"Go on with a shard whose history has changed, or which no longer has what the gateway missed. The log says when."`
+}
+
+func (*gatewayCommand) Help() string { return example("gateway --config venue.toml") }
+
+func (c *gatewayCommand) Run(env *environment) error {
+	venue, err := c.load()
+	if err != nil {
+		return err
+	}
+	listening := func(addr netip.AddrPort) { env.log.Info("ready", "listen", addr) }
+	return gateway.Run(env.ctx, venue, gateway.Options{Log: env.log, Rejoin: c.Rejoin, Listening: listening})
+}
