@@ -20,7 +20,7 @@ const (
 )
 
 // numbers are the fields that quickfixgo reads as such. It panics if one is empty.
-var numbers = []string{"7", "9", "16", "34", "36", "108", "789"}
+var numbers = []string{"7", "16", "34", "36", "108", "789"}
 
 // frame returns the size of the message at the start of data, or 0 if that is not whole yet.
 func frame(data []byte) (size int, err error) {
@@ -52,15 +52,16 @@ func frame(data []byte) (size int, err error) {
 }
 
 func checkFields(body []byte) error {
-	if !bytes.HasPrefix(body, []byte("35=")) {
+	kind, rest, _ := bytes.Cut(body, []byte{1})
+	if !bytes.HasPrefix(kind, []byte("35=")) {
 		return errors.New("MsgType(35) must be the third field")
 	}
-	for field := range bytes.SplitSeq(body, []byte{1}) {
+	for field := range bytes.SplitSeq(rest, []byte{1}) {
 		tag, value, found := bytes.Cut(field, []byte("="))
 		switch {
 		case !found || len(tag) == 0 || len(tag) > 9 || tag[0] == '0' || len(bytes.Trim(tag, "0123456789")) > 0:
 			return errors.New("each field must be a number, = and a value without SOH")
-		case string(tag) == "212" || string(tag) == "10":
+		case slices.Contains([]string{"8", "9", "10", "35", "212"}, string(tag)): // The last is XmlDataLen, which quickfixgo trusts.
 			return fmt.Errorf("field %s is not taken inside a message: leave it out", tag)
 		case len(value) == 0 && slices.Contains(numbers, string(tag)):
 			return fmt.Errorf("field %s has no value: give a number", tag)
