@@ -40,6 +40,7 @@ type nodes struct {
 	epoch   uint64
 	wire    *veth.Wire // Nil on loopback.
 	admin   *http.Transport
+	direct  bool // The journal has direct I/O.
 }
 
 // onThread runs f on a thread that ends with it, on some CPUs only.
@@ -104,6 +105,7 @@ func (n *nodes) status(ctx context.Context, m *child.Member) (s appliance.Status
 
 func (n *nodes) checkFitness(ctx context.Context) error {
 	s, err := n.status(ctx, n.primary)
+	n.direct = s.DirectIO
 	return cmp.Or(err, n.unfit(s))
 }
 
@@ -115,6 +117,8 @@ func (n *nodes) unfit(s appliance.Status) error {
 		return errors.New("the node has no keys")
 	case (s.PacketPath == "udp") != (n.contestant.PacketPath == "udp"):
 		return fmt.Errorf("the node's packet path is %s: %s", s.PacketPath, strings.Join(s.Missing, " "))
+	case s.Cluster != nil && s.Cluster.Settings.Durability.String() != n.contestant.Durability:
+		return fmt.Errorf("the primary's durability is %v", s.Cluster.Settings.Durability)
 	case s.Cluster != nil && (s.Role != appliance.Primary || s.Cluster.Epoch != n.epoch):
 		return errors.New("the primary changed, so the figures do not count")
 	case s.Cluster != nil && (s.AtRisk || slices.ContainsFunc(s.Cluster.Members, dropped)):

@@ -126,6 +126,9 @@ func (s *suite) startWarm(ctx context.Context, o *Options, e *entrant) (*nodes, 
 	if err != nil {
 		return nil, err
 	}
+	if !n.direct {
+		s.note("This file system has no direct I/O, so the figures say little about a disk.")
+	}
 	note, err := n.warm(ctx)
 	if s.note(note); err == nil && e.depth == (depth{}) && slices.ContainsFunc([]trial.Shape{trial.Saturated, trial.Steady, trial.Bursts}, s.wants) {
 		e.depth, err = n.bestDepth(ctx)
