@@ -181,7 +181,7 @@ func (n *nodes) drive(ctx context.Context, l trial.Load, drivers []*driver) (t t
 		return t, sum, err
 	}
 	t = trial.Trial{
-		Contestant: n.contestant, Load: l, PerSecond: float64(sum.answered) / max(sum.elapsed, l.Time).Seconds(), Stages: stages(before, after, sum),
+		Contestant: n.contestant, Load: l, PerSecond: float64(sum.answered) / max(sum.elapsed, l.Time).Seconds(), Stages: stages(before, after, sum, n.contestant.Copies > 0),
 		Client: goClient + depth{len(drivers) * len(drivers[0].lanes), len(drivers[0].lanes[0].dues)}.String(),
 	}
 	t.Histogram, err = sum.latencies.Text()
@@ -206,22 +206,4 @@ func (n *nodes) together(ctx context.Context, drivers []*driver) error {
 	}
 	done.Wait()
 	return context.Cause(ctx)
-}
-
-// The shares of the latency that are outside the node.
-const (
-	unsentStage  = "unsent"
-	outsideStage = "client and network"
-)
-
-func stages(before, after appliance.Status, sum tally) []trial.Stage {
-	all := []trial.Stage{{Name: unsentStage, MeanNs: sum.lateNs / float64(sum.answered)}}
-	rest := (sum.totalNs - sum.lateNs) / float64(sum.answered)
-	for i, s := range after.Flow.Stages {
-		during := s.Since(&before.Flow.Stages[i].Histogram)
-		all = append(all, trial.Stage{Name: s.Stage, MeanNs: during.MeanNs()})
-		rest -= during.MeanNs()
-	}
-	// A reply can reach the client before the node has noted that it left.
-	return append(all, trial.Stage{Name: outsideStage, MeanNs: max(rest, 0)})
 }

@@ -27,7 +27,7 @@ func checkCounts(t *testing.T, r *Report) {
 			t.Errorf("%v, %v: %d requests, %v a second", got.Contestant, got.Load, count, got.PerSecond)
 		}
 		journaled := slices.ContainsFunc(got.Stages, func(s trial.Stage) bool { return s.Name == "journal" && s.MeanNs > 0 })
-		if got.Contestant.Kind == trial.Spindle && (!journaled || len(got.Stages) != 6+got.Contestant.Nodes/3) {
+		if got.Contestant.Kind == trial.Spindle && (journaled != (got.Contestant.Copies > 0) || len(got.Stages) != 6+got.Contestant.Nodes/3) {
 			t.Errorf("%v, %v: the stages are %v", got.Contestant, got.Load, got.Stages)
 		}
 	}
