@@ -17,6 +17,7 @@ type benchCommands struct {
 	Exchange benchExchangeCommand `cmd:"" help:"Compare the exchange alone with a plain book, and with itself at ten times the size."`
 	Echo     benchEchoCommand     `cmd:"" help:"Compare AF_XDP with net.UDPConn on an echo over a veth. It needs root."`
 	Pipeline benchPipelineCommand `cmd:"" help:"Time whole nodes from another process, beside their peers and the floors, or play a journal."`
+	Report   benchReportCommand   `cmd:"" help:"Draw a run of the pipeline's benchmark as one page, or compare two."`
 	Failover benchFailoverCommand `cmd:"" help:"Time failovers and switchovers on a local cluster, and compare the durabilities."`
 	Accept   benchAcceptCommand   `cmd:"" help:"Tell whether a server is fit to trade on, and if not, why."`
 	Jitter   benchJitterCommand   `cmd:"" help:"Show what stalls a spinning thread on a core."`
