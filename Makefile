@@ -2,7 +2,7 @@ LINT_VERSION := 2.12.2
 LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spindle/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 FUZZ_TIME ?= 30s
 
-.PHONY: build test tools lint cross soak fuzz
+.PHONY: build test tools lint cross soak fuzz bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/spindle ./cmd/spindle
@@ -42,3 +42,6 @@ soak: build fuzz
 
 fuzz:
 	scripts/fuzz $(FUZZ_TIME)
+
+bench: build
+	scripts/bench
