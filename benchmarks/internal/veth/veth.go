@@ -4,4 +4,7 @@ package veth
 import "net/netip"
 
 // The addresses of a Wire's two ends.
-var ServerAddr, ClientAddr = netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
+var (
+	ServerAddr = netip.MustParseAddr("192.0.2.1")
+	ClientAddr = netip.MustParseAddr("192.0.2.2")
+)
