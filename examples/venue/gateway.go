@@ -8,7 +8,7 @@ import (
 
 type gatewayCommand struct {
 	configFlag
-	Rejoin []string `placeholder:"SHARD" help:"Go on with a shard whose history has changed, or which no longer has what the gateway missed. The log says when."`
+	Rejoin []string `placeholder:"SHARD" help:"Go on with a shard whose history the gateway can no longer follow; the log says when. Its open orders are reported as cancelled, so cancel them first."`
 }
 
 func (*gatewayCommand) Help() string { return example("gateway --config venue.toml") }

@@ -48,8 +48,9 @@ func TestWhatEditorsDoChangesNothing(t *testing.T) {
 func TestMistakes(t *testing.T) {
 	with := func(old, changed string) string { return strings.Replace(sample, old, changed, 1) }
 	section := func(name string) string {
-		text, _, _ := strings.Cut(sample[strings.Index(sample, name):], "\n\n")
-		return "\n" + text + "\n"
+		_, text, _ := strings.Cut(sample, name)
+		text, _, _ = strings.Cut(text, "\n\n")
+		return "\n" + name + text + "\n"
 	}
 	another := func(name string, changes ...string) string {
 		return sample + strings.NewReplacer(changes...).Replace(section(name))

@@ -29,6 +29,7 @@ type Options struct {
 	Database    bool          // With PostgreSQL and the reporter.
 	Patient     bool          // Long timeouts in the clusters and the gateway, for a loaded machine.
 	Patience    time.Duration // The gateway's, unless it is 0.
+	Small       bool          // Small journal segments, so that nodes start sooner.
 	// WithoutGateway leaves it to the caller to start Venue.Gateway, or to run one of its own.
 	WithoutGateway bool `json:"-"`
 }

@@ -38,6 +38,9 @@ func (p *plan) nodeConfig(shard, node int) []byte {
 	if !witness {
 		text = append(text, "keep_whole_journal = true # So that the gateway and the reporter can always catch up.\n"...)
 	}
+	if !witness && p.Options.Small {
+		text = append(text, "segment_mib = 4\n"...)
+	}
 	if p.Options.Lone {
 		return text
 	}

@@ -79,6 +79,8 @@ func (r *Replica) ask(ctx context.Context, call func(admin.Node, context.Context
 	status, err := call(r.node, ctx)
 	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" {
 		return fmt.Errorf("no node answers at %v (%w): start it, or correct the shard's admins", r.Admin, network.Err)
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("the node at %v has not answered in time: check its machine and its log", r.Admin)
 	} else if err != nil {
 		return err
 	}

@@ -224,7 +224,7 @@ func (m *market) newLineage(t *testing.T) {
 	data := filepath.Join(filepath.Dir(m.ConfigPath), "shards", node.Name)
 	text, err := os.ReadFile(data + ".toml")
 	must(t, err)
-	must(t, os.WriteFile(data+".toml", []byte(strings.Replace(string(text), "keep_whole_journal = true", "segment_mib = 1\nfeed_events = 1024", 1)), 0o600))
+	must(t, os.WriteFile(data+".toml", []byte(strings.NewReplacer("keep_whole_journal = true", "feed_events = 1024", "segment_mib = 4", "segment_mib = 1").Replace(string(text))), 0o600))
 	must(t, os.RemoveAll(data))
 	must(t, node.Start(t.Context()))
 	m.trade(t, 1, "ANEW", 5)

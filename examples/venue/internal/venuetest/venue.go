@@ -60,11 +60,11 @@ func Instrument(t testing.TB, symbol, tick, shard string) (i config.Instrument) 
 	return i
 }
 
-// Start is local.Start for a slow test, and fills in Program and Dir. The venue is stopped at the
+// Start is local.Start for a slow test, and fills in Program, Small and Dir. The venue is stopped at the
 // test's end, and if that has failed, the ends of its logs are shown.
 func Start(t testing.TB, o local.Options) *local.Venue {
 	t.Helper()
-	if o.Program = Program(t); o.Dir == "" {
+	if o.Program, o.Small = Program(t), true; o.Dir == "" {
 		o.Dir = Dir(t)
 	}
 	if _, err := local.PostgresPrograms(); err != nil && o.Database {
