@@ -23,6 +23,7 @@ import (
 	"github.com/quickfixgo/quickfix"
 	fixconfig "github.com/quickfixgo/quickfix/config"
 
+	"github.com/spindle/spindle/examples/venue/internal/calm"
 	"github.com/spindle/spindle/examples/venue/internal/config"
 	"github.com/spindle/spindle/examples/venue/internal/store"
 )
@@ -111,7 +112,8 @@ func (a *Acceptor) startInner() (err error) {
 				return err
 			}
 		}
-		if a.inner, err = quickfix.NewAcceptor(callbacks{a}, callbacks{a}, settings, quickfix.NewNullLogFactory()); err != nil {
+		stores, logs := calm.New(callbacks{a}, nil)
+		if a.inner, err = quickfix.NewAcceptor(callbacks{a}, stores, settings, logs); err != nil {
 			return err
 		}
 		a.inner.SetConnectionValidator(callbacks{a})

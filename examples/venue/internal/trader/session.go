@@ -83,23 +83,15 @@ func (s *session) FromApp(m *quickfix.Message, _ quickfix.SessionID) quickfix.Me
 	return nil
 }
 
-// watch is the session's quickfix.Log, which alone is shown the Logout that refuses a logon.
-type watch struct{ session *session }
-
-func (w watch) Create() (quickfix.Log, error)                             { return w, nil }
-func (w watch) CreateSessionLog(quickfix.SessionID) (quickfix.Log, error) { return w, nil }
-func (watch) OnOutgoing([]byte)                                           {}
-func (watch) OnEvent(string)                                              {}
-func (watch) OnEventf(string, ...any)                                     {}
-
-func (w watch) OnIncoming(raw []byte) {
-	if w.session.loggedOn.Load() {
+// watch is shown all that arrives. FromAdmin is not shown the Logout that refuses a logon.
+func (s *session) watch(raw []byte) {
+	if s.loggedOn.Load() {
 		return
 	}
 	m := quickfix.NewMessage()
 	if quickfix.ParseMessage(m, bytes.NewBuffer(raw)) == nil && is(m, enum.MsgType_LOGOUT) {
 		why, _ := m.Body.GetString(tag.Text) // It is optional.
-		w.session.end(fmt.Errorf("the gateway refused the logon: %q", why))
+		s.end(fmt.Errorf("the gateway refused the logon: %q", why))
 	}
 }
 

@@ -15,6 +15,8 @@ import (
 
 	"github.com/quickfixgo/quickfix"
 	"github.com/quickfixgo/quickfix/config"
+
+	"github.com/spindle/spindle/examples/venue/internal/calm"
 )
 
 // Backlog is how many reports may wait for Next. Beyond that the session stands still.
@@ -48,7 +50,8 @@ func Dial(ctx context.Context, o Options) (*Trader, error) {
 		return nil, fmt.Errorf("set up the session of %s: %w", o.CompID, err)
 	}
 	t := &Trader{id: id, session: newSession(o)}
-	if t.initiator, err = quickfix.NewInitiator(t.session, stores{}, settings, watch{t.session}); err != nil {
+	memory, logs := calm.New(stores{}, t.session.watch)
+	if t.initiator, err = quickfix.NewInitiator(t.session, memory, settings, logs); err != nil {
 		return nil, fmt.Errorf("set up the session of %s: %w", o.CompID, err)
 	}
 	if err = t.initiator.Start(); err == nil {
