@@ -31,6 +31,9 @@ type commands struct {
 	SelfTrade selfTradeCommand `cmd:"" help:"Say what happens when a trader's order meets another of its own."`
 	Cancel    cancelCommand    `cmd:"" help:"Cancel the open orders of an instrument, of a trader, or all."`
 	Password  passwordCommand  `cmd:"" help:"Print the hash of a trader's password, for the configuration."`
+
+	Bench      benchCommand      `cmd:"" help:"Time an order's way to its execution report, over all four hops."`
+	BenchFront benchFrontCommand `cmd:"" hidden:""`
 }
 
 // environment is what every command is given.
