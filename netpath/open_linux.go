@@ -55,9 +55,9 @@ func Open(options Options) (Path, Report, error) {
 
 func (h *host) bind() error {
 	o := &h.options
-	err := h.ports[Requests].open(Requests, "--listen", o.Requests, o.MoreAddresses)
+	err := h.ports[Requests].open(Requests, "--listen", o.Requests, o.MoreAddresses, !o.XDP) // Generic XDP would see merged frames.
 	if err == nil {
-		err = h.ports[Feed].open(Feed, "--feed", o.Feed, o.MoreAddresses)
+		err = h.ports[Feed].open(Feed, "--feed", o.Feed, o.MoreAddresses, false)
 	}
 	if h.sockets = slices.Concat(h.ports[:]...); err != nil {
 		return err

@@ -28,18 +28,18 @@ type udpSocket struct {
 }
 
 // open binds a channel's port on its own address, and on each of more that this does not cover.
-func (p *kernelPort) open(on Channel, flag string, addr netip.AddrPort, more []netip.Addr) error {
-	err := p.add(on, flag, addr)
+func (p *kernelPort) open(on Channel, flag string, addr netip.AddrPort, more []netip.Addr, merge bool) error {
+	err := p.add(on, flag, addr, merge)
 	for _, ip := range more {
 		if ip = ip.Unmap(); err == nil && !p.covers(ip) {
-			err = p.add(on, "more_addresses", netip.AddrPortFrom(ip, p.addr().Port()))
+			err = p.add(on, "more_addresses", netip.AddrPortFrom(ip, p.addr().Port()), merge)
 		}
 	}
 	return err
 }
 
-func (p *kernelPort) add(on Channel, flag string, addr netip.AddrPort) error {
-	socket, err := listen(flag, addr)
+func (p *kernelPort) add(on Channel, flag string, addr netip.AddrPort, merge bool) error {
+	socket, err := listen(flag, addr, merge)
 	if err == nil {
 		*p = append(*p, &udpSocket{Socket: socket, ip: socket.Addr.Addr().As16(), on: on})
 	}
@@ -65,11 +65,11 @@ func (p *kernelPort) at(local *[16]byte) *udpSocket {
 	return (*p)[0]
 }
 
-func listen(flag string, addr netip.AddrPort) (*udp.Socket, error) {
+func listen(flag string, addr netip.AddrPort, merge bool) (*udp.Socket, error) {
 	if !addr.IsValid() {
 		return nil, fmt.Errorf("%s has no address; give an IP address and a port, such as 127.0.0.1:0", flag)
 	}
-	socket, err := udp.Listen(addr, MaxDatagram)
+	socket, err := udp.Listen(addr, MaxDatagram, merge)
 	if err != nil {
 		return nil, fmt.Errorf("%s %s: %w; %s", flag, addr, err, listenCure(flag, addr, err))
 	}
@@ -91,13 +91,8 @@ func listenCure(flag string, addr netip.AddrPort, err error) string {
 }
 
 func (s *udpSocket) receive(limit int, deliver func(Channel, *Peer, []byte)) int {
-	taken := s.Reader.Read(limit)
-	for i := range taken {
-		var route udp.Route
-		if payload, ok := s.Reader.Datagram(i, &route); ok {
-			s.from = Peer{IP: route.IP, Port: route.Port, local: cmp.Or(route.Local, s.ip)}
-			deliver(s.on, &s.from, payload)
-		}
-	}
-	return taken
+	return s.Reader.Read(limit, func(route *udp.Route, payload []byte) {
+		s.from = Peer{IP: route.IP, Port: route.Port, local: cmp.Or(route.Local, s.ip)}
+		deliver(s.on, &s.from, payload)
+	})
 }

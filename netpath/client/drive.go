@@ -111,6 +111,7 @@ func (s *Session) drive(ctx context.Context, w waiter, until time.Duration, done
 	}
 	now := s.now()
 	s.machine.Tick(now)
+	s.links.flush()
 	wait := min(min(until, s.machine.Deadline())-now, longestWait)
 	if deadline, ok := ctx.Deadline(); ok {
 		wait = min(wait, time.Until(deadline))

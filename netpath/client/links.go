@@ -24,6 +24,7 @@ type links struct {
 	bell    [2]int        // A pipe, which ends a wait.
 	polled  []unix.PollFd // The bell, and then the sockets.
 	failed  []failure     // Not yet told to the machine.
+	train   train
 }
 
 type failure struct {
@@ -63,15 +64,24 @@ func (l *links) socketFor(addr netip.AddrPort) (*socket, error) {
 	return s, err
 }
 
-// Send implements session.Network.
+// Send implements session.Network. The datagram may wait for flush.
 func (l *links) Send(to netip.AddrPort, datagram []byte) {
 	s, err := l.socketFor(to)
 	if err != nil {
 		l.failed = append(l.failed, failure{to, err})
 		return
 	}
-	s.write(datagram)
-	l.check(s)
+	if !l.train.takes(s, datagram) {
+		l.flush()
+	}
+	l.train.add(s, datagram)
+}
+
+func (l *links) flush() {
+	if s := l.train.to; s != nil {
+		l.train.leave()
+		l.check(s)
+	}
 }
 
 // check notes a socket's error, unless that only says that a queue on this host was full.
@@ -105,10 +115,12 @@ func (l *links) receive(m *session.Machine, now time.Duration) {
 			l.drain(l.sockets[i], m, now)
 		}
 	}
+	l.flush()
 	for _, f := range l.failed {
 		m.Unreachable(f.addr, f.err)
 	}
-	if l.failed = l.failed[:0]; len(l.sockets) > 2*session.MaxAddrs {
+	l.failed = l.failed[:0]
+	if l.flush(); len(l.sockets) > 2*session.MaxAddrs {
 		l.keepOnly(m.Nodes())
 	}
 }
@@ -139,6 +151,7 @@ func (l *links) keepOnly(addrs []netip.AddrPort) {
 }
 
 func (l *links) close() error {
+	l.flush()
 	l.keepOnly(nil)
 	return errors.Join(unix.Close(l.bell[0]), unix.Close(l.bell[1]))
 }

@@ -21,10 +21,11 @@ const (
 // socket is a connected UDP socket. It stays off Go's network poller, whose hand-over between
 // threads would add to every round trip.
 type socket struct {
-	poll    [1]unix.PollFd
-	addr    netip.AddrPort
-	lastErr error // The last error that might explain a silence.
-	inbox   [netpath.MaxDatagram]byte
+	poll     [1]unix.PollFd
+	addr     netip.AddrPort
+	segments bool  // It takes trains.
+	lastErr  error // The last error that might explain a silence.
+	inbox    [netpath.MaxDatagram]byte
 }
 
 func connect(addr netip.AddrPort) (*socket, error) {
@@ -53,7 +54,7 @@ func connect(addr netip.AddrPort) (*socket, error) {
 		_ = unix.Close(fd)
 		return nil, fmt.Errorf("cannot reach %v: %w", addr, err)
 	}
-	return &socket{poll: [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, addr: addr}, nil
+	return &socket{poll: [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, addr: addr, segments: canSegment(fd)}, nil
 }
 
 // write treats a failure as one more lost datagram.

@@ -23,9 +23,9 @@ type batch struct {
 	buffers      [batchSize][]byte
 }
 
-func newBatch(fd int, ip netip.Addr, maxPayload int) *batch {
+func newBatch(fd int, ip netip.Addr, size, maxPayload int) *batch {
 	b := &batch{fd: fd, v4: ip.Is4(), wildcard: ip.IsUnspecified()}
-	for i := range b.headers {
+	for i := range size {
 		b.buffers[i] = make([]byte, maxPayload)
 		b.vectors[i].Base = &b.buffers[i][0]
 		b.vectors[i].SetLen(maxPayload)
@@ -34,7 +34,6 @@ func newBatch(fd int, ip netip.Addr, maxPayload int) *batch {
 			Iov: &b.vectors[i], Iovlen: 1,
 			Control: (*byte)(unsafe.Pointer(&b.envelopes[i].control)),
 		}
-		b.expectControl(i, b.wildcard)
 	}
 	return b
 }
@@ -51,27 +50,6 @@ func (b *batch) expectControl(i int, expected bool) {
 func (b *batch) call(trap uintptr, first, count int) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(trap, uintptr(b.fd), uintptr(unsafe.Pointer(&b.headers[first])), uintptr(count), 0, 0, 0)
 	return int(n), errno
-}
-
-// Reader is a socket's receiving half.
-type Reader struct{ b *batch }
-
-// Read takes up to limit datagrams, and returns how many. Call Datagram once for each of them
-// before the next Read.
-func (r *Reader) Read(limit int) int {
-	n, errno := r.b.call(unix.SYS_RECVMMSG, 0, min(limit, batchSize))
-	if errno != 0 {
-		return 0
-	}
-	return n
-}
-
-// Datagram returns the i-th datagram of the last Read, or false if that one was too long.
-func (r *Reader) Datagram(i int, from *Route) ([]byte, bool) {
-	b, header := r.b, &r.b.headers[i]
-	b.envelopes[i].read(from, b.v4, header.Controllen != 0)
-	b.expectControl(i, b.wildcard) // The kernel has overwritten the room with what it used.
-	return b.buffers[i][:header.length], header.Flags&unix.MSG_TRUNC == 0
 }
 
 // Writer is a socket's sending half.

@@ -37,7 +37,8 @@ func mapped(v4 []byte) [16]byte {
 	return [16]byte{10: 0xff, 11: 0xff, 12: v4[0], 13: v4[1], 14: v4[2], 15: v4[3]}
 }
 
-func (e *envelope) read(r *Route, v4, hasControl bool) {
+// read takes the packet information that came with the datagram, or nil.
+func (e *envelope) read(r *Route, v4 bool, info []byte) {
 	*r = Route{Port: binary.BigEndian.Uint16(e.name[2:])}
 	if v4 {
 		r.IP = mapped(e.name[4:8])
@@ -45,13 +46,13 @@ func (e *envelope) read(r *Route, v4, hasControl bool) {
 		r.IP = [16]byte(e.name[8:24])
 	}
 	switch {
-	case !hasControl:
+	case info == nil:
 	case v4:
-		r.Local = mapped(e.info[4:8])
+		r.Local = mapped(info[4:8])
 	default:
-		r.Local = [16]byte(e.info[:16])
+		r.Local = [16]byte(info[:16])
 		if isLinkLocal(&r.Local) {
-			copy(r.Local[4:8], e.info[16:20])
+			copy(r.Local[4:8], info[16:20])
 		}
 	}
 }

@@ -25,7 +25,8 @@ type Socket struct {
 }
 
 // Listen binds a socket for payloads of up to maxPayload bytes. The address :: covers IPv4 too.
-func Listen(addr netip.AddrPort, maxPayload int) (*Socket, error) {
+// With merge, the kernel may hand over a run of datagrams at once, where it can.
+func Listen(addr netip.AddrPort, maxPayload int, merge bool) (*Socket, error) {
 	ip, family := addr.Addr().Unmap(), unix.AF_INET6
 	if ip.Is4() {
 		family = unix.AF_INET
@@ -44,8 +45,8 @@ func Listen(addr netip.AddrPort, maxPayload int) (*Socket, error) {
 	return &Socket{
 		FD:     fd,
 		Addr:   netip.AddrPortFrom(ip, port),
-		Reader: &Reader{newBatch(fd, ip, maxPayload)},
-		Writer: &Writer{batch: newBatch(fd, ip, maxPayload)},
+		Reader: newReader(fd, ip, maxPayload, merge),
+		Writer: &Writer{batch: newBatch(fd, ip, batchSize, maxPayload)},
 	}, nil
 }
 
