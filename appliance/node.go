@@ -117,7 +117,7 @@ func (n *Node) startStages() error {
 	}
 	n.pipeline, err = pipeline.New(pipeline.Parts{
 		State: n.state, Path: n.path, Clock: wallClock, Monotonic: busyspin.Now, Feed: feed, Waiters: n.threads.waiters(), Fail: n.fail,
-		Keys: n.clientKeys(), Cluster: n.clusterParts(), Poisoned: n.cure.notePoison,
+		Keys: n.clientKeys(), Cluster: n.clusterParts(), Poisoned: n.cure.notePoison, WriteInline: n.threads.writesInline,
 	})
 	if err != nil {
 		return err

@@ -45,6 +45,9 @@ type threads struct {
 	server   *server // Nil outside a booted image.
 	all      []*thread
 	running  sync.WaitGroup
+	// writesInline is for a lone node whose journal stage has no CPU to keep to itself. A member's thread
+	// must go on with its heartbeats while the disk is slow.
+	writesInline bool
 }
 
 type thread struct {
@@ -72,6 +75,9 @@ func newThreads(c Config, nic string, sockets map[string][]int) (t *threads, err
 			return nil, errors.Join(err, t.close())
 		}
 		t.all = append(t.all, &thread{Thread: planned, waiter: waiter})
+		if slices.Contains(planned.Stages, pipeline.Journal) {
+			t.writesInline = c.Cluster == nil && !planned.Wait.Burns()
+		}
 	}
 	return t, nil
 }

@@ -10,6 +10,10 @@ import (
 	"github.com/spindle/spindle/ring"
 )
 
+// inlineSlots bounds a batch that the stage writes itself. A larger one is worth the two wake-ups that the
+// writer costs, since the next can be received meanwhile.
+const inlineSlots = 32 << 10 / ring.RecordHeaderSize
+
 // journalStage hands all that is waiting to the writer as one batch, and releases those inputs only
 // when the write has ended. On a lone node the logic stage waits for that, and in a cluster for the
 // commit point, so no reply precedes durability.
@@ -19,6 +23,7 @@ type journalStage struct {
 	writer   *diskWriter
 	timing   *timing
 	writing  bool
+	inline   bool
 	batchEnd uint64      // The place in the ring after the batch.
 	passed   cpu.Counter // The place up to which it has released.
 }
@@ -39,7 +44,7 @@ type diskWriter struct {
 
 func newJournalStage(p Parts, input *ring.Records) *journalStage {
 	log := p.State.Log
-	s := &journalStage{input: input, poller: input.Poller(p.Waiters[Journal]), writer: &diskWriter{
+	s := &journalStage{input: input, inline: p.WriteInline, poller: input.Poller(p.Waiters[Journal]), writer: &diskWriter{
 		log: log, epoch: p.State.machine.Epoch().Epoch, batch: log.NewBatch(),
 		waiter: p.Waiters[Writer], stage: p.Waiters[Journal], replicate: p.Waiters[Replicate], fail: p.Fail,
 	}}
@@ -52,9 +57,7 @@ func (s *journalStage) Poll(int64) (work int) {
 		if s.writer.busy.Load() {
 			return 0
 		}
-		s.writing, work = false, batch.Len()
-		s.release(s.batchEnd)
-		batch.Reset()
+		s.writing, work = false, s.finish()
 	}
 	from, to := s.poller.Available()
 	if from == to {
@@ -64,10 +67,23 @@ func (s *journalStage) Poll(int64) (work int) {
 		s.release(s.batchEnd) // Only notes.
 		return max(work, 1)
 	}
+	// Not if inputs have just been released, which would wait for this write too. After an error the
+	// writer tries, and deals with it.
+	if s.inline && work == 0 && s.batchEnd-from <= inlineSlots && s.writer.write() == nil {
+		return s.finish()
+	}
 	s.writing = true
 	s.writer.busy.Store(true)
 	s.writer.waiter.Wake()
 	return work
+}
+
+// finish releases a batch that is durable.
+func (s *journalStage) finish() (count int) {
+	count = s.writer.batch.Len()
+	s.release(s.batchEnd)
+	s.writer.batch.Reset()
+	return count
 }
 
 func (s *journalStage) release(to uint64) {
@@ -97,12 +113,14 @@ func (w *diskWriter) commitPoint() uint64 {
 	return max(w.log.Committed(), min(w.commit.Load(), w.batch.Last()))
 }
 
+func (w *diskWriter) write() error { return w.log.Commit(w.batch, w.epoch, w.commitPoint()) }
+
 func (w *diskWriter) Poll(int64) int {
-	if w.failed || !w.busy.Load() {
+	if !w.busy.Load() || w.failed {
 		return 0
 	}
 	count := w.batch.Len()
-	if err := w.log.Commit(w.batch, w.epoch, w.commitPoint()); errors.Is(err, journal.ErrFull) {
+	if err := w.write(); errors.Is(err, journal.ErrFull) {
 		return 0 // Nothing is lost, and the thread wakes by itself to try again.
 	} else if err != nil {
 		w.failed = true

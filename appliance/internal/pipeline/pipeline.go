@@ -12,7 +12,7 @@
 //
 // The receive stage also admits the ticks that fire timers, and the events of followed feeds.
 //
-// No stage blocks, allocates, locks or logs, except that opening a session allocates.
+// No stage blocks, allocates, locks or logs, except that opening a session allocates, and for Parts.WriteInline.
 package pipeline
 
 import (
@@ -77,6 +77,8 @@ type Parts struct {
 	Fail func(error)
 	// Poisoned, unless nil, is called once Pipeline.Poison has one. It must not block.
 	Poisoned func()
+	// WriteInline lets the journal stage make small writes itself, and so block its thread.
+	WriteInline bool
 	// Cluster is nil for a lone node.
 	Cluster *Cluster
 	// A simulation replaces these two.
