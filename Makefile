@@ -1,6 +1,7 @@
 LINT_VERSION := 2.12.2
 LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spindle/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 FUZZ_TIME ?= 30s
+MODULES := . examples/venue benchmarks/peers
 
 .PHONY: build test tools lint cross soak fuzz bench
 
@@ -12,15 +13,14 @@ test: tools
 
 tools: $(LINT)
 	scripts/install-packages
+	scripts/install-peers
 
 $(LINT):
 	scripts/install-linter $(LINT_VERSION) $(LINT)
 
 lint: $(LINT)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "Run gofmt -w on: $$unformatted"; exit 1; }
-	go mod tidy -diff
-	go vet ./...
-	$(LINT) run ./...
+	for module in $(MODULES); do (cd $$module && go mod tidy -diff && go vet ./... && $(LINT) run ./...) || exit; done
 
 cross:
 	CGO_ENABLED=0 GOARCH=arm64 go build ./...
