@@ -95,9 +95,6 @@ func (c *cell) fill(trials []trial.Trial) error {
 			}
 			c.stages[i].MeanNs += s.MeanNs / float64(len(trials))
 		}
-		if len(c.stages) > maxStages {
-			return fmt.Errorf("%q has more than %d stages", t.Contestant, maxStages)
-		}
 	}
 	// The curve ends where the requests are too few to tell.
 	for x := 1.1; x <= max(float64(all.TotalCount()), 2) && x < 1e6; x *= math.Pow(10, 1./12) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spindle/spindle/benchmarks/internal/trial"
 )
@@ -78,13 +79,14 @@ func (r *Run) headline() markup {
 		return ""
 	}
 	m := r.raw.Machine
-	where := fmt.Sprintf("%s, %d CPUs", cmp.Or(shortened(m.Processor, 50), "An unknown processor"), m.CPUs)
+	processor, _, _ := strings.Cut(m.Processor, " (")
+	where := fmt.Sprintf("%s, %d CPUs", cmp.Or(shortened(processor, 60), "An unknown processor"), m.CPUs)
 	if m.Virtual {
 		where += ", virtual"
 	}
 	return markupf(`<svg xmlns="http://www.w3.org/2000/svg" role="img" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="Helvetica,Arial,sans-serif" font-size="13" fill="%s">
 <title>Spindle and its peers</title>
-%s<g font-size="11"><text x="%.0f" y="%d">Each request is synced before its answer, by two nodes if there are three. Spindle is at its best setting for each.</text>
+%s<g font-size="11"><text x="%.0f" y="%d">Each request is synced before its answer, by two nodes if there are three. Spindle has its best setting for each.</text>
 <text x="%.0[5]f" y="%[7]d">%s.</text></g>
 </svg>
 `, headlineWidth, y+30, grey, b.markup(), barsStart, y+8, y+23, where)

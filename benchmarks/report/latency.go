@@ -11,7 +11,9 @@ var sizes = []int{1, 3}
 
 // lineFor gives a contestant the same colour in every plot of its field. Spindle's lines are solid.
 func lineFor(field []trial.Contestant, who trial.Contestant, points []point) line {
-	return line{who.String(), palette[slices.Index(field, who)%len(palette)], who.Kind != trial.Spindle, points}
+	colour := palette[slices.Index(field, who)%len(palette)]
+	who.Nodes = 1 // The plot's title says how many.
+	return line{who.String(), colour, who.Kind != trial.Spindle, points}
 }
 
 func (r *Run) percentiles(title string, field []trial.Contestant, wanted func(*cell) bool) markup {
@@ -60,7 +62,7 @@ func (r *Run) sweepSection() markup {
 		}
 	}
 	return section("Latency against throughput", "Each request is timed from when it was due. Each point is the median of the rounds at one offered rate. "+
-		"A line that turns straight up, or back, was offered more than it could answer.", grid(b.markup()))
+		"A line that turns straight up, or back, was offered more than it could answer, and there its latency is a lower bound.", grid(b.markup()))
 }
 
 func (r *Run) waitSection() markup {

@@ -2,14 +2,14 @@ package report
 
 import (
 	"math"
-	"strings"
+	"strconv"
 )
 
 // palette can be told apart on white and on black.
 var palette = []string{"#2f7de1", "#e8710a", "#1a9e6e", "#d6409f", "#8e6bd9", "#c9a400", "#17a9c4", "#dc4444", "#7d9b28", "#a8734d"}
 
 // grey is readable on white and on black.
-const grey = "#737b85"
+const grey = "#78808a"
 
 type point struct{ x, y float64 }
 
@@ -31,8 +31,7 @@ type plot struct {
 
 func percentilePlot(title string) plot {
 	return plot{title: title, xTitle: "percentile", xLabel: func(x float64) string {
-		label := string(markupf("%.6f", 100-100/x))
-		return strings.TrimSuffix(strings.TrimRight(label, "0"), ".") + "%"
+		return strconv.FormatFloat(100-100/x, 'f', -1, 32) + "%"
 	}}
 }
 
@@ -83,7 +82,11 @@ func (p plot) draw() markup {
 		}
 	}
 	var b, legend builder
-	for _, tick := range x.ticks(p.marked) {
+	xTicks := x.ticks(p.marked)
+	if !p.marked {
+		xTicks[0] = 2 // The median says more than 0% does.
+	}
+	for _, tick := range xTicks {
 		b.addf(`<path class="rule" d="M%.1f %.0fV%.0f"/><text x="%.1[1]f" y="%.0[4]f" text-anchor="middle">%s</text>`, x.at(tick), top, bottom, bottom+17, p.xLabel(tick))
 	}
 	for _, tick := range y.ticks(true) {

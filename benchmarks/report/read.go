@@ -28,6 +28,7 @@ type Run struct {
 	raw         trial.Run
 	ratios      []trial.Ratio
 	contestants []trial.Contestant // Spindle's, the peers and then the floors.
+	stages      []string
 	cells       []*cell
 }
 
@@ -53,7 +54,7 @@ func (r *Run) parse(text []byte) (err error) {
 		return fmt.Errorf("it has more than %d MiB", maxBytes>>20)
 	}
 	// Count first, since a trial in memory is far larger than "{}".
-	var outline struct{ Trials []struct{ Stages []struct{} } }
+	var outline struct{ Trials []struct{} }
 	if err := json.Unmarshal(text, &outline); err != nil {
 		return fmt.Errorf("it is not a run in JSON (%w)", err)
 	}
@@ -66,6 +67,9 @@ func (r *Run) parse(text []byte) (err error) {
 	for i, t := range r.raw.Trials {
 		if err := check(t); err != nil {
 			return fmt.Errorf("trial %d %w", i+1, err)
+		}
+		if r.addStages(t.Stages); len(r.stages) > maxStages {
+			return fmt.Errorf("it has more than %d stages", maxStages)
 		}
 		if !slices.Contains(r.contestants, t.Contestant) {
 			if r.contestants = append(r.contestants, t.Contestant); len(r.contestants) > maxContestants {

@@ -117,7 +117,8 @@ func TestThePageHasTheRunsFigures(t *testing.T) {
 	expect(t, r.Page(),
 		"p50 at least 1.5× 4.00× 3.64× to 4.44× met 100 µs Spindle x 400 µs x",
 		"throughput at least 4× 3.00× 3.00× to 3.00× missed 300 k/s",
-		"the plan's own 100 µs 90 µs to 110 µs", "x: 75 µs, 75%", "could not measure: x", "0% 90% 50 µs 100 µs 200 µs 500 µs percentile", "steady, p99")
+		"the plan's own 100 µs 90 µs to 110 µs", "x: 75 µs, 75%", "could not measure: x", "50% 90% 50 µs 100 µs 200 µs 500 µs percentile", "steady, p99")
+	expect(t, read(t, "run", sample(t, "x", 260*time.Microsecond)).Page(), "1.54× 1.48× to 1.60× met not in every round")
 	plot, err := r.Plot()
 	if err != nil {
 		t.Fatal(err)

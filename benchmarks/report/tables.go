@@ -38,23 +38,31 @@ func loadName(c *cell) string {
 func (r *Run) targetSection() markup {
 	var rows builder
 	for _, ratio := range r.ratios {
-		format, bound, verdict := duration, "at least", markup(`<td class="bad">missed</td>`)
+		format, bound := duration, "at least"
 		if ratio.Unit == trial.PerSecond {
 			format = perSecond
 		}
 		if ratio.AtMost {
 			bound = "at most"
 		}
-		if ratio.Met() {
-			verdict = `<td class="good">met</td>`
-		}
-		rows.addf("<tr><td>%s</td><td>%s %g×</td><td><b>%s</b>%s</td>%s<td>%s<small>%s</small></td><td>%s<small>%s</small></td></tr>\n",
-			ratio.Work, bound, ratio.Target, times(ratio.Median), rangeOf(ratio.Rounds, times(ratio.Lowest), times(ratio.Highest)), verdict,
+		rows.addf("<tr><td>%s</td><td>%s\u00a0%g×</td><td><b>%s</b>%s</td>%s<td>%s<small>%s</small></td><td>%s<small>%s</small></td></tr>\n",
+			ratio.Work, bound, ratio.Target, times(ratio.Median), rangeOf(ratio.Rounds, times(ratio.Lowest), times(ratio.Highest)), verdict(ratio),
 			format(ratio.Ours.Figure), ratio.Ours.Name, format(ratio.Theirs.Figure), ratio.Theirs.Name)
 	}
 	body := table(rows.markup(), "Work", "Target", "Ratio", "", "Spindle", "Against")
 	return section("Targets", "Each ratio is taken within a round; here are the median and the range. Against a peer, it says how many times better Spindle is. "+
 		"A target is listed only if the run has both of its sides.", cmp.Or(body, "<p>This run has none. <code>make bench</code> measures the peers and the floors.</p>"))
+}
+
+func verdict(r trial.Ratio) markup {
+	var doubt markup
+	if r.Lowest < r.Target && r.Target < r.Highest {
+		doubt = "<small>not in every round</small>"
+	}
+	if r.Met() {
+		return markupf(`<td class="good">met%s</td>`, doubt)
+	}
+	return markupf(`<td class="bad">missed%s</td>`, doubt)
 }
 
 func times(ratio float64) string { return fmt.Sprintf("%.2f×", ratio) }
