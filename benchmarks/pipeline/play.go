@@ -37,7 +37,7 @@ type Played struct {
 
 func (p Played) describe(w io.Writer) {
 	fmt.Fprintf(w, "\n%v, at %v times the recorded speed\n", p.Contestant, p.Speed)
-	fmt.Fprintf(w, "  answered\t%d requests of %d clients\n  rejected\t%d of them\n", p.Answered, p.Clients, p.Rejected)
+	fmt.Fprintf(w, "  clients\t%d\n  answered\t%d\n  rejected\t%d\n", p.Clients, p.Answered, p.Rejected)
 	fmt.Fprintf(w, "  due within\t%v\n  answered within\t%v\n", p.Due.Round(time.Millisecond), p.Took.Round(time.Millisecond))
 }
 
@@ -53,7 +53,7 @@ func Play(ctx context.Context, o Options, newService func() service.Service, dir
 			return err
 		}
 		if _, err := appliance.Replay(ctx, dir, newService, max(r.snapshot, 1)); err != nil { // It may be another service's.
-			return err
+			return fmt.Errorf("this binary cannot play %s: %w", dir, err)
 		}
 		s.note("The node was new and not warmed up, so it filled its journal's segments with zeros first. One that has run for long recycles them.")
 		s.note(fmt.Sprintf("Only clients' requests were played. The journal has %d other inputs, such as timers and followed events.", r.others))
@@ -68,7 +68,7 @@ func Play(ctx context.Context, o Options, newService func() service.Service, dir
 
 func (s *suite) playTo(ctx context.Context, e *entrant, r *recording, speed float64) (err error) {
 	length := time.Duration(float64(r.lastNs-r.firstNs) / speed)
-	s.say("%v: playing %d requests of %d clients within %v", e.Contestant, r.requests, len(r.clients), length.Round(time.Millisecond))
+	s.say("%v: playing %d requests within %v", e.Contestant, r.requests, length.Round(time.Millisecond))
 	site, err := newSite(s.scratch, []string{"run"}, r.clients)
 	if err != nil {
 		return err

@@ -51,7 +51,7 @@ func (s Soaked) describe(w io.Writer) {
 			mib(m.ResidentBytes), mib(m.LiveBytes), mib(m.AllocatedBytes), m.Collections)
 	}
 	last := s.Samples[len(s.Samples)-1]
-	fmt.Fprintf(w, "  With snapshots off, %s requests and the readings around them allocated %d bytes, or %.3f each.\n",
+	fmt.Fprintf(w, "  With snapshots off, %s requests and two readings of these counts allocated %d bytes, or %.3f each.\n",
 		count(float64(s.Control.Requests)), s.Control.AllocatedBytes, s.Control.bytesEach())
 	fmt.Fprintf(w, "  So requests account for %d of the %d collections, and snapshots and other housekeeping for %d.\n",
 		s.ByRequests, last.Collections, last.Collections-int64(s.ByRequests))
@@ -88,11 +88,12 @@ func (s *suite) soak(ctx context.Context, e *entrant, length time.Duration) erro
 	quiet := s.Options
 	quiet.Settings = append(slices.DeleteFunc(slices.Clone(s.Settings), func(line string) bool { return strings.Contains(line, key) }), key+" = 0")
 	s.say("%v: the same with snapshots off", e.Contestant)
-	_, control, err := s.watch(ctx, &quiet, e, min(length, longestControl), 1)
+	_, control, err := s.watch(ctx, &quiet, e, min(length, longestControl), 4)
 	if err != nil {
 		return err
 	}
-	soaked := Soaked{Contestant: e.Contestant, Samples: samples, Control: control[len(control)-1]}
+	// The middle half has none of what opening and closing a session allocates.
+	soaked := Soaked{Contestant: e.Contestant, Samples: samples, Control: control[3].since(control[1], control[3].After-control[1].After)}
 	soaked.ByRequests = byRequests(samples[len(samples)-1], soaked.Control)
 	s.report.Soaks = append(s.report.Soaks, soaked)
 	return nil
