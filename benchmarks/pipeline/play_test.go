@@ -9,9 +9,26 @@ import (
 	"github.com/spindle/spindle/appliance"
 	"github.com/spindle/spindle/appliance/exchange"
 	"github.com/spindle/spindle/benchmarks/internal/trial"
+	"github.com/spindle/spindle/internal/load"
+	"github.com/spindle/spindle/internal/orders"
 	"github.com/spindle/spindle/internal/testenv"
 	"github.com/spindle/spindle/journal/archive"
+	"github.com/spindle/spindle/netpath/client"
 )
+
+// apart gives a client an instrument of its own, since a lost datagram changes the order between clients.
+func apart(t *testing.T, id byte) requests {
+	var source orders.Source
+	must(t, orders.Generated(uint64(id), 3000).Each(func(s orders.Source) error { source = s; return nil }))
+	return func(s *client.Session) error {
+		order, err := source.Next()
+		if err != nil {
+			return err
+		}
+		order.Instrument = exchange.Instrument{'A' + id}
+		return load.Send(s, &order)
+	}
+}
 
 // trade has three clients send 1,000 orders each, at the same time and with the same ids.
 func trade(t *testing.T, n *nodes) (rejected int) {
@@ -31,6 +48,7 @@ func TestAPlayedJournalHasItsFirstOutcome(t *testing.T) {
 	o := brief(t)
 	o.Exchange = true
 	withNodes(t, o, func(n *nodes) {
+		n.site.requests = []requests{apart(t, 1), apart(t, 2), apart(t, 3)}
 		before := trade(t, n) + trade(t, n)
 		_, err := appliance.Remote{Admin: n.primary.Admin, TLS: n.site.operator}.Snapshot(t.Context())
 		must(t, err)
