@@ -29,13 +29,14 @@ type request struct {
 	trader.Request
 	order  *position
 	answer *trader.Report
+	late   bool // It follows a cancel of the same order, so it may be refused while that is pending.
 }
 
 // position is what the reports have said of an order. It has a quantity once it is accepted.
 type position struct {
-	id               string // Its first ClOrdID.
-	quantity, filled int64
-	cancelled        bool
+	id                    string // Its first ClOrdID.
+	quantity, filled      int64
+	cancelSent, cancelled bool
 }
 
 func (p *position) leaves() int64 {
@@ -68,6 +69,8 @@ func (d *desk) send(r trader.Request) *request {
 	case trader.Replace:
 		d.requests[r.ClOrdID], sent.order = sent, d.requests[r.OrigClOrdID].order
 	}
+	_, cancels := r.(trader.Cancel)
+	sent.late, sent.order.cancelSent = sent.order.cancelSent, sent.order.cancelSent || cancels
 	d.waiting++
 	must(d.t, d.Send(r))
 	return sent
@@ -110,7 +113,7 @@ func (d *desk) book(r *trader.Report) string {
 		d.waiting--
 	}
 	if r.CancelReject {
-		if isOrder || sent.order.leaves() > 0 {
+		if isOrder || sent.order.leaves() > 0 && !sent.late {
 			return "a refusal to change an open order"
 		}
 		return ""
