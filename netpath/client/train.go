@@ -35,10 +35,10 @@ func (t *train) add(to *socket, datagram []byte) {
 }
 
 // leave sends the datagrams. A route that cannot have them cut, by its MTU or its device, gets them
-// one by one from then on.
+// one by one from then on. So does a short train, which generic XDP on a virtual link would take for one datagram.
 func (t *train) leave() {
 	s := t.to
-	if t.to = nil; len(t.datagrams) > t.size {
+	if t.to = nil; len(t.datagrams) > netpath.MaxDatagram {
 		err := t.segmenter.write(int(s.poll[0].Fd), t.datagrams, t.size)
 		if !errors.Is(err, unix.EIO) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EMSGSIZE) {
 			s.lastErr = err

@@ -67,9 +67,9 @@ func (s *journalStage) Poll(int64) (work int) {
 		s.release(s.batchEnd) // Only notes.
 		return max(work, 1)
 	}
-	// Not if inputs have just been released, which would wait for this write too. After an error the
-	// writer tries, and deals with it.
-	if s.inline && work == 0 && s.batchEnd-from <= inlineSlots && s.writer.write() == nil {
+	// Not if inputs have just been released, which would wait for this write too, nor if a new segment
+	// may have to be made. After an error the writer tries, and deals with it.
+	if s.inline && work == 0 && s.batchEnd-from <= inlineSlots && s.writer.log.Fits(batch) && s.writer.write() == nil {
 		return s.finish()
 	}
 	s.writing = true
