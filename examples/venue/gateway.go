@@ -8,7 +8,7 @@ import (
 
 type gatewayCommand struct {
 	configFlag
-	Rejoin []string `placeholder:"SHARD" help:"Go on with a shard whose history the gateway can no longer follow; the log says when. Its open orders are reported as cancelled, so cancel them first."`
+	Rejoin []string `placeholder:"SHARD" help:"Give up the past of a shard that the gateway can no longer follow, and exit; the log says when. Its open orders are reported as cancelled, so cancel them first."`
 }
 
 func (*gatewayCommand) Help() string { return example("gateway --config venue.toml") }

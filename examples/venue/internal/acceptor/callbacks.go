@@ -35,9 +35,10 @@ func (c callbacks) FromAdmin(m *quickfix.Message, id quickfix.SessionID) quickfi
 	switch kind, _ := m.MsgType(); enum.MsgType(kind) {
 	case enum.MsgType_LOGON:
 		asked, _ := m.Body.GetString(tagCancelOnDisconnect) // The front has checked it.
-		s.cancelOnDisconnect, s.saidLogout = asked == "Y", false
-	case enum.MsgType_LOGOUT:
-		s.saidLogout = true
+		s.cancelOnDisconnect = asked == "Y"
+	case enum.MsgType_HEARTBEAT:
+		id, _ := m.Body.GetString(tag.TestReqID)
+		s.history.confirm(id)
 	case enum.MsgType_REJECT:
 		number, _ := m.Body.GetString(tag.RefSeqNum)
 		text, _ := m.Body.GetString(tag.Text)
@@ -56,10 +57,7 @@ func (c callbacks) OnLogon(id quickfix.SessionID) {
 
 func (c callbacks) OnLogout(id quickfix.SessionID) {
 	s := c.sessions[id.TargetCompID]
-	c.log.Info("logged off", "trader", id.TargetCompID, "by_logout", s.saidLogout)
-	if s.saidLogout {
-		s.history.confirm()
-	}
+	c.log.Info("logged off", "trader", id.TargetCompID)
 	s.Handler.LoggedOff()
 	s.loggedOff()
 }

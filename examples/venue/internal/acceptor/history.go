@@ -25,10 +25,9 @@ type history struct {
 	staged     staged
 	taken      bool // target already counts the message that is being received.
 	carrying   bool // There may be carried reports.
-	lastLogout struct {
-		number  int // Or 0, if a Logon has followed it.
-		message []byte
-	}
+	lastLogout []byte
+	lastReport int // Its number.
+	resets     int // In this run. A receipt from before one does not count.
 }
 
 type sequences struct {
@@ -50,15 +49,16 @@ func (s *sequences) Fields(c *store.Coder) {
 
 // staged is what is stored together with the next report.
 type staged struct {
-	changes *store.Batch
-	takes   bool
+	changes        *store.Batch
+	takes, carried bool
 }
 
 func loadHistory(t config.Trader, s *store.Store) (*history, error) {
-	h := &history{store: s, client: t.Client, carrying: true, sequences: sequences{compID: t.CompID, sender: 1, target: 1}}
+	h := &history{store: s, client: t.Client, carrying: true, sequences: sequences{compID: t.CompID, sender: 1, target: 1, confirmed: 1}}
 	if s.Load(h.key(store.Sequences), &h.sequences); h.compID != t.CompID {
 		return nil, fmt.Errorf("client %d and its orders belong to the trader %s: give %s a client that was never used", t.Client, h.compID, t.CompID)
 	}
+	h.lastReport = h.sender - 1 // It may be one.
 	return h, nil
 }
 
@@ -99,15 +99,34 @@ func (h *history) take(b *store.Batch) {
 	_ = h.change(b, func() { h.target, h.taken = h.target+1, true })
 }
 
-// confirm is for when both sides have sent a Logout: the trader has then had all before ours.
-func (h *history) confirm() {
-	_ = h.change(h.store.Batch(), func() { h.confirmed = max(h.confirmed, h.lastLogout.number) })
+const receiptFormat = "had-%d-%d"
+
+// receiptWanted returns a TestReqID, or nothing if the trader has confirmed every report.
+func (h *history) receiptWanted() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.lastReport < h.confirmed {
+		return ""
+	}
+	return fmt.Sprintf(receiptFormat, h.resets, h.sender)
+}
+
+func (h *history) confirm(receipt string) {
+	var resets, number int
+	if _, err := fmt.Sscanf(receipt, receiptFormat, &resets, &number); err != nil {
+		return
+	}
+	_ = h.change(h.store.Batch(), func() {
+		if resets == h.resets && number <= h.sender {
+			h.confirmed = max(h.confirmed, number)
+		}
+	})
 }
 
 func (h *history) latestLogout() []byte {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.lastLogout.message
+	return h.lastLogout
 }
 
 func (h *history) carried() iter.Seq2[store.Key, []byte] {
@@ -127,21 +146,19 @@ func (h *history) SaveMessageAndIncrNextSenderMsgSeqNum(number int, message []by
 	defer h.mu.Unlock()
 	var with staged
 	if isReport(message) { // Anything else is quickfixgo's own, and may have come in between.
-		with, h.staged = h.staged, staged{}
+		with, h.staged, h.lastReport = h.staged, staged{}, number
 	} else {
 		with.changes = h.store.Batch()
 	}
 	if with.takes {
 		h.target, h.taken = h.target+1, true
 	}
-	switch kindOf(message) {
-	case "5":
-		h.lastLogout.number, h.lastLogout.message = number, message
-	case "A":
-		h.lastLogout.number = 0
+	if kindOf(message) == "5" {
+		h.lastLogout = message
 	}
-	h.sender = number + 1
-	h.unsent.Add(int64(len(message)))
+	if h.sender = number + 1; !with.carried { // However many of those there are, the trader must be able to get them.
+		h.unsent.Add(int64(len(message)))
+	}
 	with.changes.Set(h.messageKey(number), message)
 	h.apply(with.changes)
 	return nil
@@ -158,7 +175,7 @@ func (h *history) Reset() error {
 			}
 		}
 		b.DeleteRange(h.messageKey(0), h.key(store.Message).End())
-		h.sender, h.target, h.confirmed = 1, 1, 0
+		h.sender, h.target, h.confirmed, h.lastReport, h.resets = 1, 1, 1, 0, h.resets+1
 	})
 }
 

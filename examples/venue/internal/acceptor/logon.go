@@ -16,6 +16,7 @@ import (
 const (
 	maxGreeting  = 256 // Connections that have not logged on.
 	logonTimeout = 5 * time.Second
+	maxSkew      = 100 * time.Second // Less than quickfixgo bears, which would refuse only after a reset, and without a word.
 )
 
 var errCredentials = errors.New("unknown trader or wrong password: give your SenderCompID as Username(553), and Password(554)")
@@ -66,6 +67,8 @@ func (a *Acceptor) check(s *Session, logon *quickfix.Message) error {
 	password, _ := logon.Body.GetString(tag.Password)
 	target, _ := logon.Header.GetString(tag.TargetCompID)
 	cancel, absent := logon.Body.GetString(tagCancelOnDisconnect)
+	sent, _ := logon.Header.GetTime(tag.SendingTime)
+	number, _ := logon.Header.GetInt(tag.MsgSeqNum)
 	a.hashing <- struct{}{}
 	matches := s.trader.Password.Matches(password)
 	<-a.hashing
@@ -76,8 +79,10 @@ func (a *Acceptor) check(s *Session, logon *quickfix.Message) error {
 		return fmt.Errorf("TargetCompID(56) must be %s", a.settings.CompID)
 	case slices.ContainsFunc([]quickfix.Tag{tag.SenderSubID, tag.SenderLocationID, tag.TargetSubID, tag.TargetLocationID}, logon.Header.Has):
 		return errors.New("leave SubIDs and LocationIDs out of the Logon")
-	case !logon.Body.Has(tag.HeartBtInt):
-		return errors.New("the Logon needs HeartBtInt(108)")
+	case number < 1 || !logon.Body.Has(tag.HeartBtInt):
+		return errors.New("the Logon needs MsgSeqNum(34) and HeartBtInt(108)")
+	case time.Since(sent).Abs() > maxSkew:
+		return fmt.Errorf("SendingTime(52) must be UTC, and within %v of the gateway's clock", maxSkew)
 	case absent == nil && cancel != "Y" && cancel != "N":
 		return fmt.Errorf("field %d, cancel on disconnect, must be Y or N", tagCancelOnDisconnect)
 	}

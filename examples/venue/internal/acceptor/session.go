@@ -15,6 +15,8 @@ import (
 	"github.com/spindle/spindle/examples/venue/internal/store"
 )
 
+const receiptEvery = time.Second
+
 // Session is one trader's. It goes on while they are away: what is sent then waits in the store.
 type Session struct {
 	// Handler is set once, before the acceptor starts.
@@ -25,13 +27,13 @@ type Session struct {
 	history *history
 	sending sync.Mutex // Held from staging a report until quickfixgo has stored it.
 
-	// These belong to quickfixgo's goroutine.
-	cancelOnDisconnect, saidLogout bool
+	cancelOnDisconnect bool // It belongs to quickfixgo's goroutine.
 
 	mu        sync.Mutex
 	conn      net.Conn      // The trader's, or nil.
 	present   chan struct{} // Nil unless the handler takes the trader for logged on. Closed when that ends.
 	dismissed bool
+	asking    sync.WaitGroup
 }
 
 func loadSession(compID string, t config.Trader, s *store.Store) (*Session, error) {
@@ -79,7 +81,7 @@ func (s *Session) sendCarried() {
 		old.Body.CopyInto(&again.Body.FieldMap)
 		b := s.history.store.Batch()
 		b.Delete(key)
-		s.history.stage(staged{changes: b})
+		s.history.stage(staged{changes: b, carried: true})
 		s.send(again)
 	}
 }
@@ -94,11 +96,41 @@ func (s *Session) loggedOn() {
 	s.mu.Lock()
 	if s.present == nil {
 		s.present = make(chan struct{})
+		present := s.present
+		s.asking.Go(func() { s.askForReceipts(present) })
 	}
 	s.mu.Unlock()
 	s.sending.Lock()
 	defer s.sending.Unlock()
 	s.sendCarried()
+}
+
+// askForReceipts sends a TestRequest after new reports. Its answer proves that the trader has all before it.
+func (s *Session) askForReceipts(present <-chan struct{}) {
+	ticker := time.NewTicker(receiptEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-present:
+			return
+		case <-ticker.C:
+		}
+		if id := s.history.receiptWanted(); id != "" {
+			m := quickfix.NewMessage()
+			m.Header.SetString(tag.MsgType, string(enum.MsgType_TEST_REQUEST))
+			m.Body.SetString(tag.TestReqID, id)
+			s.send(m)
+		}
+	}
+}
+
+// Drop ends the trader's connection, if there is one, without a word.
+func (s *Session) Drop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.conn != nil {
+		_ = s.conn.Close() // It may be closed already.
+	}
 }
 
 func (s *Session) loggedOff() {
@@ -129,6 +161,7 @@ func (s *Session) detach() {
 	if present != nil {
 		<-present
 	}
+	s.asking.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.conn = nil

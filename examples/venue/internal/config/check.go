@@ -108,6 +108,9 @@ func (v *Venue) checkInstruments() error {
 
 func (v *Venue) checkTraders() error {
 	clients := map[uint32]string{}
+	if links := min(len(v.Traders), MaxTraders) * len(v.Shards); links > MaxLinks {
+		return fmt.Errorf("%d traders on %d shards make %d sessions, and a gateway holds %d: use fewer of either", len(v.Traders), len(v.Shards), links, MaxLinks)
+	}
 	return checkEach("trader", v.Traders, MaxTraders, func(t Trader) string { return t.CompID }, func(t Trader) error {
 		switch other, taken := clients[t.Client]; {
 		case t.CompID == v.Gateway.CompID:

@@ -23,6 +23,7 @@ const (
 	MaxReplicas    = 16 // Of one shard.
 	MaxInstruments = 20_000
 	MaxTraders     = 1000
+	MaxLinks       = 4096 // Traders times shards. Each has sockets in the gateway, and a thread while it is busy.
 )
 
 // Load reads and checks a file. It opens none of the files that it names, since each program needs only its own.

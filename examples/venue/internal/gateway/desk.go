@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/spindle/spindle/examples/venue/internal/acceptor"
 	"github.com/spindle/spindle/examples/venue/internal/config"
@@ -14,8 +15,10 @@ import (
 	"github.com/spindle/spindle/netpath/client"
 )
 
-// inboxSize is how far a desk may fall behind before the feeds wait for it.
-const inboxSize = 1 << 15
+const (
+	inboxSize = 1 << 15     // How far a desk may fall behind before the feeds wait for it.
+	stallTime = time.Second // How long they wait for one step before its trader is dropped.
+)
 
 // desk holds one trader's orders. Each step changes them and the store together, under its lock.
 type desk struct {
@@ -84,6 +87,13 @@ func (d *desk) post(ctx context.Context, step func()) {
 	if ctx.Err() != nil {
 		return
 	}
+	select {
+	case d.inbox <- step:
+		return
+	default:
+	}
+	// Only a socket holds a desk up for so long, and now the other traders wait for it too.
+	defer time.AfterFunc(stallTime, d.session.Drop).Stop()
 	select {
 	case d.inbox <- step:
 	case <-ctx.Done():

@@ -32,7 +32,8 @@ type ticket struct {
 	orderType       enum.OrdType
 	timeInForce     enum.TimeInForce
 	unsupported     string // A field that would change what the order means.
-	resent          bool
+	// resent is PossResend. PossDupFlag says nothing: a message that comes in sequence was never taken.
+	resent bool
 }
 
 // instructions are what the venue cannot follow, and so must not ignore.
@@ -72,8 +73,7 @@ func readTicket(m *quickfix.Message) (t ticket, _ quickfix.MessageRejectError) {
 		}
 	}
 	resend, _ := m.Header.GetString(tag.PossResend)
-	duplicate, _ := m.Header.GetString(tag.PossDupFlag)
-	t.resent = resend == "Y" || duplicate == "Y"
+	t.resent = resend == "Y"
 	return t, f.err
 }
 

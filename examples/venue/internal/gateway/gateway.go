@@ -38,7 +38,8 @@ const (
 type Options struct {
 	Log *slog.Logger
 	// Rejoin names shards whose history the gateway can no longer follow. Their open orders are
-	// reported as cancelled, so an operator must have cancelled them.
+	// reported as cancelled, so an operator must have cancelled them. Run then returns without
+	// serving, so that a start-up script cannot go on doing this.
 	Rejoin []string
 	// Listening is told where traders can connect, once they can.
 	Listening func(netip.AddrPort)
@@ -76,7 +77,7 @@ type instrument struct {
 func Run(ctx context.Context, v *config.Venue, o Options) error {
 	return withAcceptor(v, o, func(s *store.Store, a *acceptor.Acceptor) error {
 		g := &gateway{Options: o, store: s, patience: time.Duration(v.Gateway.Patience)}
-		if err := g.load(v, a); err != nil {
+		if err := g.load(v, a); err != nil || len(o.Rejoin) > 0 {
 			return err
 		}
 		var workers sync.WaitGroup
@@ -153,13 +154,18 @@ func (g *gateway) shard(name string) *shard {
 func (g *gateway) start(ctx context.Context, workers *sync.WaitGroup) {
 	for _, s := range g.shards {
 		from := s.oldestNeeded()
-		workers.Go(func() { s.follow(ctx, from) })
+		followed, lose := context.WithCancel(ctx)
+		workers.Go(func() {
+			defer lose() // Nothing may be sent that could not be reported.
+			s.follow(ctx, from)
+			s.lost.Store(true)
+		})
+		for _, d := range g.desks {
+			workers.Go(func() { d.links[s].run(followed) })
+		}
 	}
 	for _, d := range g.desks {
 		workers.Go(func() { d.work(ctx) })
-		for _, l := range d.links {
-			workers.Go(func() { l.run(ctx) })
-		}
 	}
 	workers.Go(func() {
 		for g.forgetOldNames(); sleep(ctx, time.Hour); {

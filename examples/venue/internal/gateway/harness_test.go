@@ -55,11 +55,11 @@ func (f *floor) options() Options {
 	return Options{Log: slog.New(slog.NewTextHandler(f.t.Output(), nil)), files: f.disk}
 }
 
-func (f *floor) start(rejoin ...string) {
+func (f *floor) start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	listening, ended := make(chan netip.AddrPort, 1), make(chan error, 1)
 	o := f.options()
-	o.Rejoin, o.Listening = rejoin, func(a netip.AddrPort) { listening <- a }
+	o.Listening = func(a netip.AddrPort) { listening <- a }
 	go func() { ended <- Run(ctx, f.Config, o) }()
 	select {
 	case f.address = <-listening:
@@ -113,7 +113,8 @@ type peer struct {
 	name         string
 	conn         net.Conn
 	in           *bufio.Reader
-	sent, expect int // The last MsgSeqNum that it used, and the next that it is owed.
+	receipts     bool // It answers a TestRequest, and does not skip it.
+	sent, expect int  // The last MsgSeqNum that it used, and the next that it is owed.
 }
 
 func (f *floor) logOn(name string, fields ...string) *peer {
@@ -232,6 +233,11 @@ func (p *peer) next() message {
 		}
 		if p.expect++; m["35"] == "4" {
 			p.expect, _ = strconv.Atoi(m["36"])
+		} else if m["35"] == "1" {
+			if p.receipts {
+				p.send("0", "112="+m["112"])
+				return m
+			}
 		} else if m["35"] != "0" || m["112"] != "" {
 			return m
 		}

@@ -55,7 +55,7 @@ func (d *desk) admit(b *store.Batch, m *quickfix.Message, t ticket) *quickfix.Me
 	why := nameUsed
 	switch {
 	case used && t.resent && o != nil:
-		return d.execution(o, enum.ExecType_ORDER_STATUS)
+		return named(d.execution(o, enum.ExecType_ORDER_STATUS), t.name)
 	case used && t.kind != place:
 		o, _ = d.find(t.former, true)
 	case t.kind != place:
@@ -76,7 +76,7 @@ func (d *desk) admit(b *store.Batch, m *quickfix.Message, t ticket) *quickfix.Me
 		return d.cancelReject(o, r, why)
 	}
 	if o != nil { // FIX has the refusal of a duplicate show the first order's state.
-		return explained(d.execution(o, enum.ExecType_REJECTED), why)
+		return explained(named(d.execution(o, enum.ExecType_REJECTED), t.name), why)
 	}
 	return explained(mirror(m, enum.ExecType_REJECTED, enum.OrdStatus_REJECTED), why)
 }

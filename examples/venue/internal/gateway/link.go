@@ -71,9 +71,9 @@ func (l *link) change(alter func(*store.Batch)) {
 	b.Apply()
 }
 
-func (l *link) ring() {
+func ring(bell chan struct{}) {
 	select {
-	case l.wake <- struct{}{}:
+	case bell <- struct{}{}:
 	default:
 	}
 }
@@ -83,7 +83,7 @@ func (l *link) checkRoom(couldTrade bool) *refusal {
 	switch {
 	case len(l.queue) >= maxWaiting:
 		return refuse(enum.OrdRejReason_ORDER_EXCEEDS_LIMIT, fmt.Sprintf("%d of your requests are waiting: send more when they are answered", maxWaiting))
-	case couldTrade && len(l.queue) > 0 && time.Since(l.moved) > l.desk.gateway.patience:
+	case couldTrade && (l.shard.lost.Load() || len(l.queue) > 0 && time.Since(l.moved) > l.desk.gateway.patience):
 		return refuse(enum.OrdRejReason_EXCHANGE_CLOSED, "the engine for this Symbol does not answer: try again later")
 	}
 	return nil
@@ -100,7 +100,7 @@ func (l *link) enqueue(b *store.Batch, o *order, r *request) {
 	if r.kind == place {
 		l.desk.save(b, o)
 	}
-	l.ring()
+	ring(l.wake)
 }
 
 // settle keeps a request for as long as one before it is not settled, since a session has no gaps.
@@ -115,7 +115,7 @@ func (l *link) settle(b *store.Batch, o *order, r *request) {
 		l.queue, l.first = l.queue[1:], l.first+1
 	}
 	if l.moved = time.Now(); len(l.unsent) > 0 {
-		l.ring()
+		ring(l.wake)
 	}
 }
 

@@ -32,6 +32,8 @@ func TestOnlyASmallerQuantityKeepsItsPlace(t *testing.T) {
 	ana.replaceBuy("first", "f2", 8, "100")
 	ana.replaceBuy("f2", "f3", 6, "100")
 	ana.gets("150=0", "150=0", "150=5|41=first|11=f2|38=8|151=8", "150=5|41=f2|11=f3|38=6|151=6")
+	ana.buy("first", 1, "100")
+	ana.gets("150=8|103=6|11=first")
 	ben.sell("s1", 2, "100")
 	ana.gets("150=F|11=f3|14=2|151=4")
 

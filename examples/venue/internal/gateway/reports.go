@@ -62,6 +62,12 @@ func mirror(order *quickfix.Message, what enum.ExecType, status enum.OrdStatus) 
 	return m
 }
 
+// named is for the answer to a ClOrdID that its order may no longer have.
+func named(report *quickfix.Message, name string) *quickfix.Message {
+	report.Body.SetString(tag.ClOrdID, name)
+	return report
+}
+
 func explained(rejection *quickfix.Message, why *refusal) *quickfix.Message {
 	rejection.Body.SetString(tag.OrdRejReason, string(why.order)).SetString(tag.Text, why.text)
 	return rejection

@@ -105,15 +105,18 @@ func TestAShardWithAnotherHistoryIsRejoined(t *testing.T) {
 	node.Kill()
 	f.must(os.RemoveAll(filepath.Join(filepath.Dir(f.ConfigPath), "shards", node.Name)))
 	f.must(node.Start(t.Context()))
-	ana.buy("2", 10, "100")
+	ana.cancelBuy("1", "2")
 	ana.ping()
 	f.stop()
 	ana.gets("35=5|58=stopping")
 
-	f.start("a")
+	o := f.options()
+	o.Rejoin = []string{"a"}
+	f.must(Run(t.Context(), f.Config, o))
+	f.start()
 	ana.logOn()
 	ana.buy("3", 7, "100")
-	ana.gets("150=8|11=2|58=history was lost", "150=4|11=1|58=history was lost", "150=0|11=3")
+	ana.gets("35=9|11=2|58=history was lost", "150=4|11=1|58=history was lost", "150=0|11=3")
 	if left := f.bids(f.native(f.Config.Operator.ClientKey)); left != 7 {
 		t.Errorf("the book has %d", left)
 	}

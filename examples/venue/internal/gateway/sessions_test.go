@@ -23,7 +23,7 @@ func (f *floor) bids(s *client.Session) int64 {
 
 func (p *peer) isDropped() {
 	p.t.Helper()
-	if rest, _ := io.ReadAll(p.in); len(rest) > 0 {
+	if rest, _ := io.ReadAll(p.in); bytes.Count(rest, []byte("\x0135=")) != bytes.Count(rest, []byte("\x0135=1\x01")) {
 		p.t.Fatalf("%s got %q", p.name, rest)
 	}
 }
@@ -47,6 +47,7 @@ func TestAStrangerCannotTouchASession(t *testing.T) {
 		{"ANA", "A", "98=0|108=30|141=Y|553=ANA|554=guess", "unknown trader or wrong password"},
 		{"ANA", "A", "98=0|108=30|141=Y|553=BEN|554=" + f.Passwords["BEN"], "unknown trader or wrong password"},
 		{"ANA", "A", "98=0|108=0|553=ANA|554=" + f.Passwords["ANA"], "HeartBtInt"},
+		{"ANA", "A", "52=20200101-00:00:00|98=0|108=30|141=Y|553=ANA|554=" + f.Passwords["ANA"], "SendingTime"},
 		{"ANA", "F", "41=1|11=2|55=ACME|54=1", "must be a Logon"},
 	} {
 		stranger := &peer{floor: f, name: c[0]}
@@ -102,10 +103,14 @@ func TestAResetOfTheNumbersLosesNoReport(t *testing.T) {
 	ana, ben := f.logOn("ANA"), f.logOn("BEN")
 	ana.buy("1", 10, "100")
 	ana.gets("150=0")
-	ana.send("5", "")
-	ana.gets("35=5")
+	ana.receipts = true
+	ana.gets("35=1")
+	ana.receipts = false
+	ana.ping()
 	ben.sell("1", 4, "100")
 	ben.gets("150=0", "150=F")
+	ana.send("5", "") // It does not read on, so this proves nothing.
+	ana.hangUp()
 	f.stop() // So that the fill has been stored before the reset.
 	f.start()
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/quickfixgo/enum"
@@ -23,6 +24,7 @@ func placeOf(event uint64) uint64 { return 2 * event }
 type shard struct {
 	config.Shard
 	gateway *gateway
+	lost    atomic.Bool // Its feed cannot be followed any more.
 
 	mu    sync.Mutex
 	moved sync.Cond
@@ -36,7 +38,7 @@ func newShard(g *gateway, c config.Shard) *shard {
 }
 
 func (s *shard) cure() string {
-	return "stop the gateway, cancel every order of the shard's instruments, and start it with --rejoin " + s.Name
+	return "stop the gateway, cancel every order of the shard's instruments, run it once with --rejoin " + s.Name + ", and start it again"
 }
 
 // oldestNeeded returns where to follow the feed from. A trader without orders needs nothing of the past.
@@ -78,10 +80,12 @@ func (s *shard) read(ctx context.Context, from *client.FeedOptions) error {
 		return err
 	}
 	defer feed.Close()
-	for checkpoint := (time.Time{}); ; {
+	var checkpoint time.Time
+	// The first checkpoint lets the links send, so it waits until the events are known not to be too old.
+	for readable := from.From > feed.Published(); ; readable = true {
 		from.Lineage, from.From = feed.Position()
 		s.advance(from.From)
-		if time.Since(checkpoint) > checkpointEvery {
+		if readable && time.Since(checkpoint) > checkpointEvery {
 			checkpoint = time.Now()
 			lineage, place := from.Lineage, placeOf(from.From)
 			for _, d := range s.gateway.desks {

@@ -108,8 +108,15 @@ func (l *link) converse(ctx context.Context, session *client.Session) error {
 	polling, stop := context.WithCancelCause(ctx)
 	defer transmitting.Wait()
 	defer stop(nil)
-	transmitting.Go(func() { l.transmit(polling, session) })
+	sent := make(chan struct{}, 1)
+	transmitting.Go(func() { l.transmit(polling, session, sent) })
 	for {
+		if session.InFlight() == 0 { // A Poll takes a thread while it waits.
+			select {
+			case <-sent:
+			case <-polling.Done():
+			}
+		}
 		_, err := session.Poll(polling, time.Minute, func(r *client.Reply) {
 			if err := r.Err(); err != nil {
 				if err = l.refused(ctx, r, err); err != nil {
@@ -120,7 +127,7 @@ func (l *link) converse(ctx context.Context, session *client.Session) error {
 		if err != nil {
 			return errors.Join(err, context.Cause(polling))
 		}
-		l.ring() // The window has room again.
+		ring(l.wake) // The window has room again.
 	}
 }
 
@@ -141,7 +148,8 @@ func (l *link) refused(ctx context.Context, r *client.Reply, err error) error {
 }
 
 // transmit commits whatever has been queued, and hands it to the session.
-func (l *link) transmit(ctx context.Context, session *client.Session) {
+func (l *link) transmit(ctx context.Context, session *client.Session, sent chan struct{}) {
+	defer ring(sent)
 	for {
 		if batch := l.sendable(session); len(batch) > 0 {
 			l.desk.gateway.store.Commit()
@@ -153,6 +161,7 @@ func (l *link) transmit(ctx context.Context, session *client.Session) {
 					return // The session has ended, and Poll says why.
 				}
 			}
+			ring(sent)
 			continue
 		}
 		select {
