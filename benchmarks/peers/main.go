@@ -48,8 +48,8 @@ func run(ctx context.Context, args []string, in io.Reader, out io.Writer) error 
 			}
 		}
 		return fmt.Errorf("there is no peer %q with %q nodes: `peers list` has them", flags.Arg(0), flags.Arg(1))
-	case len(args) > 3 && args[0] == raftNodeCommand:
-		return runRaftNode(args[1], args[2], args[3:])
+	case len(args) > 3 && (args[0] == string(raftNode) || args[0] == string(packedRaftNode)):
+		return nodeCommand(args[0]).run(args[1], args[2], args[3:])
 	}
 	return errUsage
 }

@@ -31,7 +31,7 @@ type peer struct {
 	saturated, scheduled []client
 }
 
-var peers = []peer{redisPeer, natsAlone, natsCluster, raftPeer(1), raftPeer(3)}
+var peers = []peer{redisPeer, natsAlone, natsCluster, raftPeer(1), raftPeer(3), packedRaftPeer(1), packedRaftPeer(3)}
 
 // system is a peer that runs.
 type system struct {

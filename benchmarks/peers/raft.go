@@ -18,7 +18,7 @@ import (
 // raftPeer's depths are multiples of the most entries that the library stores at once.
 func raftPeer(nodes int) peer {
 	return peer{
-		name: "hashicorp/raft", nodes: nodes, version: raftVersion, start: startRaft, single: raftApply,
+		name: "hashicorp/raft", nodes: nodes, version: raftVersion, start: raftNode.start, single: raftApply,
 		saturated: []client{
 			{protocol: raftApply, connections: 1, depth: 4 * raftBatch, writes: 4},
 			{protocol: raftApply, connections: 1, depth: 2 * raftBatch, writes: 2},
@@ -26,6 +26,14 @@ func raftPeer(nodes int) peer {
 		},
 		scheduled: []client{{protocol: raftApply, connections: 1, depth: 8 * raftBatch, writes: 8 * raftBatch}},
 	}
+}
+
+// packedRaftPeer has a group commit of its own in front of the library's.
+func packedRaftPeer(nodes int) peer {
+	p := raftPeer(nodes)
+	p.name, p.start = p.name+" packed", packedRaftNode.start
+	p.saturated[1] = client{protocol: raftApply, connections: 1, depth: 64 * raftBatch, writes: 64}
+	return p
 }
 
 // raftApply is the least protocol that the library could be given. A node sends its raftStatus. Then
@@ -53,7 +61,7 @@ func raftVersion() (string, error) {
 	return "", errors.New("this program does not know its modules: build it with go build")
 }
 
-func startRaft(g *group, nodes int) (s system, _ error) {
+func (command nodeCommand) start(g *group, nodes int) (s system, _ error) {
 	self, err := os.Executable()
 	if err != nil {
 		return s, err
@@ -64,7 +72,7 @@ func startRaft(g *group, nodes int) (s system, _ error) {
 	}
 	clients, members := addresses[:nodes], addresses[nodes:]
 	for i, address := range clients {
-		if err := g.start(self, append([]string{raftNodeCommand, strconv.Itoa(i), address}, members...)...); err != nil {
+		if err := g.start(self, append([]string{string(command), strconv.Itoa(i), address}, members...)...); err != nil {
 			return s, err
 		}
 	}

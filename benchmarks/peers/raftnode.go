@@ -21,16 +21,21 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-// raftNodeCommand is how this program starts itself as a node.
-const raftNodeCommand = "raft-node"
+// nodeCommand is how this program starts itself as a node.
+type nodeCommand string
+
+const (
+	raftNode       nodeCommand = "raft-node"        // Each message is one entry.
+	packedRaftNode nodeCommand = "packed-raft-node" // All the messages of one read are.
+)
 
 // raftBatch is the largest MaxAppendEntries that the library accepts.
 const raftBatch = 1024
 
-// runRaftNode serves until it is killed. Its name is its place among the members.
-func runRaftNode(name, listen string, members []string) error {
+// run serves until it is killed. Its name is its place among the members.
+func (command nodeCommand) run(name, listen string, members []string) error {
 	debug.SetGCPercent(400) // The heap is small, so the default would collect all the time.
-	var machine counter
+	machine := counter{packs: command == packedRaftNode}
 	node, err := openRaft(name, members, &machine)
 	if err != nil {
 		return err
@@ -48,7 +53,7 @@ func runRaftNode(name, listen string, members []string) error {
 	}
 }
 
-func openRaft(name string, members []string, machine raft.BatchingFSM) (*raft.Raft, error) {
+func openRaft(name string, members []string, machine *counter) (*raft.Raft, error) {
 	var all raft.Configuration
 	var own string
 	for i, address := range members {
@@ -76,7 +81,11 @@ func openRaft(name string, members []string, machine raft.BatchingFSM) (*raft.Ra
 	if err != nil {
 		return nil, err
 	}
-	log, err := raft.NewLogCache(32*raftBatch, store) // Replication reads what is in flight from memory.
+	cached := 32 * raftBatch
+	if machine.packs {
+		cached = raftBatch // Each may have 128 KiB.
+	}
+	log, err := raft.NewLogCache(cached, store) // Replication reads what is in flight from memory.
 	if err != nil {
 		return nil, err
 	}
@@ -91,20 +100,27 @@ func openRaft(name string, members []string, machine raft.BatchingFSM) (*raft.Ra
 	return raft.NewRaft(config, machine, log, store, snapshots, transport)
 }
 
+var _ raft.BatchingFSM = (*counter)(nil)
+
 // counter is the state machine. It answers the one client itself, which saves waiting on futures.
 type counter struct {
+	packs   bool
 	applied atomic.Int64
 	client  atomic.Pointer[net.Conn]
 }
 
-// serve makes each message one entry. One that the library refuses is never answered, so its trial fails.
+// serve never answers an entry that the library refuses, so its trial fails.
 func (c *counter) serve(node *raft.Raft, conn net.Conn) {
 	defer conn.Close()
 	if binary.Write(conn, binary.BigEndian, raftStatus{node.State() == raft.Leader, c.applied.Load()}) != nil {
 		return
 	}
 	for in := bufio.NewReaderSize(conn, raftBatch*len(message)); ; {
-		entry := make([]byte, len(message))
+		count := 1
+		if _, err := in.Peek(len(message)); err == nil && c.packs {
+			count = in.Buffered() / len(message) // Well within raft.SuggestedMaxDataSize.
+		}
+		entry := make([]byte, count*len(message))
 		if _, err := io.ReadFull(in, entry); err != nil {
 			return
 		}
@@ -116,8 +132,8 @@ func (c *counter) serve(node *raft.Raft, conn net.Conn) {
 func (c *counter) ApplyBatch(entries []*raft.Log) []any {
 	n := 0
 	for _, e := range entries {
-		if e.Type == raft.LogCommand && len(e.Data) == len(message) {
-			n++
+		if e.Type == raft.LogCommand {
+			n += len(e.Data) / len(message)
 		}
 	}
 	c.applied.Add(int64(n))

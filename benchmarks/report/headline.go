@@ -11,8 +11,8 @@ import (
 
 // The headline's layout.
 const (
-	headlineWidth = 760
-	barsStart     = 130.
+	headlineWidth = 790
+	barsStart     = 160.
 	barsPitch     = 320.
 	longestBar    = 230.
 	rowPitch      = 22
@@ -96,7 +96,7 @@ func (r *Run) headline() markup {
 func (r *Run) bars(entries []entry, y int) markup {
 	var b builder
 	for row, e := range entries {
-		b.addf("<text x=\"%.0f\" y=\"%d\" text-anchor=\"end\">%s</text>\n", barsStart-8, y+(row+1)*rowPitch+16, shortened(e.name, 16))
+		b.addf("<text x=\"%.0f\" y=\"%d\" text-anchor=\"end\">%s</text>\n", barsStart-8, y+(row+1)*rowPitch+16, shortened(e.name, 21))
 	}
 	for column, p := range panels {
 		x, figures := barsStart+float64(column)*barsPitch, []float64{}
