@@ -15,11 +15,15 @@ import (
 // a send stage on another core can start on it.
 const publishEvery = 32
 
+// turnSlots bounds one Poll. On a shared thread the disk and the clients would otherwise stand idle
+// until a whole batch had been applied.
+const turnSlots = 96 << 10 / ring.RecordHeaderSize
+
 // logicStage applies durable inputs to the machine, and answers notes.
 type logicStage struct {
 	machine  *machine.Machine
+	input    *ring.Records
 	poller   *ring.Poller[ring.Record]
-	handle   func(uint64, *ring.Record, bool)
 	feedPort uint16
 	service  uint16 // Its tag.
 	fail     func(error)
@@ -42,9 +46,9 @@ type logicStage struct {
 	applied, events, notes, queries, timers, lineage, version, timeNs cpu.Counter
 }
 
-func newLogicStage(p Parts, poller *ring.Poller[ring.Record], output *ring.Records, send *sendStage, inlets []*Inlet) *logicStage {
+func newLogicStage(p Parts, input *ring.Records, poller *ring.Poller[ring.Record], output *ring.Records, send *sendStage, inlets []*Inlet) *logicStage {
 	s := &logicStage{
-		machine: p.State.machine, poller: poller, feedPort: p.Path.Addr(netpath.Feed).Port(), fail: p.Fail,
+		machine: p.State.machine, input: input, poller: poller, feedPort: p.Path.Addr(netpath.Feed).Port(), fail: p.Fail,
 		output: batchWriter{writer: output.Writer(p.Waiters[Logic])}, errands: newErrands(p.Waiters[Logic]),
 		service: wire.ServiceTag(p.State.Service), inlets: inlets, result: layout.Aligned(envelopeSize + machine.ResultRoom),
 	}
@@ -52,18 +56,25 @@ func newLogicStage(p Parts, poller *ring.Poller[ring.Record], output *ring.Recor
 	if p.Waiters[Logic] == p.Waiters[Send] {
 		s.fusedSend = send
 	}
-	s.handle = s.take
 	s.count()
 	return s
 }
 
-func (s *logicStage) Poll(nowNs int64) int {
+func (s *logicStage) Poll(nowNs int64) (n int) {
 	s.errands.poll()
 	s.nowNs = nowNs
-	n := s.poller.Poll(s.handle)
-	if n > 0 {
-		s.count()
+	at, to := s.poller.Available()
+	if at == to {
+		return 0
 	}
+	for to = min(to, at+turnSlots); at < to; n++ {
+		r := s.input.At(at)
+		next := at + r.Slots()
+		s.take(at, r, next >= to)
+		at = next
+	}
+	s.poller.Release(at)
+	s.count()
 	return n
 }
 

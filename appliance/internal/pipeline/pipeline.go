@@ -122,7 +122,7 @@ func New(parts Parts) (*Pipeline, error) {
 	if parts.Cluster != nil {
 		gate = input.Poller(parts.Waiters[Replicate])
 	}
-	p.logic = newLogicStage(parts, gate.Poller(parts.Waiters[Logic]), output, p.send, inlets)
+	p.logic = newLogicStage(parts, input, gate.Poller(parts.Waiters[Logic]), output, p.send, inlets)
 	p.receive.shares.passed, p.receive.ticker.alarm, p.receive.inlets = &p.logic.notes, &p.logic.alarm, inlets
 	p.receive.timing, p.journal.timing, p.logic.timing, p.send.timing = p.timing, p.timing, p.timing, p.timing
 	p.SetKeys(parts.Keys)
