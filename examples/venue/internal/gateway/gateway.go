@@ -18,6 +18,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -32,6 +33,9 @@ import (
 const (
 	drainTime = 2 * time.Second // How long a gateway that stops waits for its requests.
 	retryTime = 200 * time.Millisecond
+	// A goroutine that waits for a feed, a reply or the disk keeps its processor until Go's runtime notices,
+	// which may take milliseconds.
+	spareProcessors = 6
 )
 
 // Options are what the configuration does not say. Only Log is required.
@@ -93,6 +97,7 @@ func Run(ctx context.Context, v *config.Venue, o Options) error {
 }
 
 func withAcceptor(v *config.Venue, o Options, use func(*store.Store, *acceptor.Acceptor) error) (err error) {
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), runtime.NumCPU()+spareProcessors))
 	s, err := store.Open(v.Gateway.Data, o.files, o.Log)
 	if err != nil {
 		return err
