@@ -18,7 +18,7 @@ import (
 func (l *Log) Scrub(ctx context.Context, bytesPerSecond int64) error {
 	t := l.Tail(0)
 	defer t.Close()
-	t.scan.ahead, t.scan.flush = fillSize, l.access.mode&disk.Direct == 0
+	t.scan.flush = l.access.mode&disk.Direct == 0
 	if l.store.simulated {
 		bytesPerSecond = 0
 	}

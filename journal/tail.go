@@ -7,9 +7,10 @@ var errTailClosed = errors.New("journal: the tail is closed")
 // Tail follows a Log from within the process that writes it. It belongs to one goroutine at a
 // time, and never holds up Commit, Trim, Truncate or Reset.
 type Tail struct {
-	log  *Log
-	scan *scanner // Nil once closed.
-	view view
+	log     *Log
+	scan    *scanner // Nil once closed.
+	view    view
+	written uint64 // By the log, at the last read.
 }
 
 // view is the log as a Tail last saw it.
@@ -21,8 +22,17 @@ type view struct {
 // Tail returns a Tail that starts at a sequence, or at the log's start if from is 0. It must be closed.
 func (l *Log) Tail(from uint64) *Tail {
 	t := &Tail{log: l, scan: l.newScanner()}
-	t.scan.from = from
+	t.scan.from, t.scan.ahead, t.scan.pace, t.written = from, fillSize, t.keepAhead, l.written.Load()
 	return t
+}
+
+// keepAhead sizes the next read. A commit may queue behind it, so it is small unless the writer
+// would then outrun the Tail.
+func (t *Tail) keepAhead(int) error {
+	const lead = 4
+	written := t.log.written.Load()
+	t.scan.ahead, t.written = int64(min(max(lead*(written-t.written), fillSize), windowSize)), written
+	return nil
 }
 
 func (l *Log) newScanner() *scanner {

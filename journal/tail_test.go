@@ -185,3 +185,20 @@ func TestUnreadableSectorIsDamage(t *testing.T) {
 		t.Errorf("the repair gave %+v (%v)", loss, err)
 	}
 }
+
+func TestTailReadsLittleAtOnceUnlessTheWriterIsFast(t *testing.T) {
+	l := reopen(t, t.TempDir(), Options{SegmentSize: 16 << 20}, 0)
+	commit(t, l, 6, math.MaxInt32) // Full batches.
+	tail := l.Tail(0)
+	defer tail.Close()
+	must(t, tail.Read(1, ignore))
+	if tail.scan.ahead != fillSize {
+		t.Errorf("beside an idle writer it reads %d bytes ahead", tail.scan.ahead)
+	}
+	written := l.Last()
+	commit(t, l, 1, math.MaxInt32)
+	must(t, tail.Read(written/3, ignore))
+	if held := len(tail.scan.held); held <= 2*maxBatchSize {
+		t.Errorf("beside a fast writer it read %d bytes at once", held)
+	}
+}
