@@ -1,5 +1,7 @@
 LINT_VERSION := 2.12.2
 LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spindle/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
+# The linter's cache names files by their whole path, so checkouts cannot share one.
+export GOLANGCI_LINT_CACHE := $(dir $(LINT))../cache$(CURDIR)
 FUZZ_TIME ?= 30s
 MODULES := . examples/venue benchmarks/peers
 
