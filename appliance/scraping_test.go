@@ -91,10 +91,11 @@ func (c *parkCounter) Poll(int64) int {
 
 // startSpinning returns a node whose stages spin on one thread, and a parkCounter after them. It
 // swaps the runners, since a configuration that spins must pin, which would confine the other tests for good.
+// The journal stage stays apart, because it was planned to block, and so makes its own writes.
 func startSpinning(t *testing.T) (*Node, *parkCounter) {
 	free, counter := netip.MustParseAddrPort("127.0.0.1:0"), new(parkCounter)
 	c := Config{Data: t.TempDir(), Listen: free, Feed: free, Admin: free, Log: slog.New(slog.DiscardHandler)}
-	c.Threads = []Thread{{Stages: PlanRequest(c).Stages}}
+	c.Threads = []Thread{{Stages: []string{"receive", "logic", "send"}}, {Stages: []string{"journal"}}}
 	spinner, err := busyspin.NewWaiter(busyspin.Options{Strategy: busyspin.Spin})
 	succeeds(t, err)
 	t.Cleanup(func() { succeeds(t, spinner.Close()) })

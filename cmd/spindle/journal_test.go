@@ -61,9 +61,9 @@ func TestDumpAndExportDecodeMessages(t *testing.T) {
 			`"ID":2,"Price":5,"Quantity":1,"Client":1,"Side":"sell","IOC":true}}` + "\n" +
 			`{"event":3,"sequence":5,"time":"@","client":1,"session":3,"number":2,"type":"Trade","message":{"Instrument":"=a\"\nb",` +
 			`"Maker":1,"Taker":2,"Price":5,"Quantity":1,"MakerClient":1,"TakerClient":1,"TakerSide":"sell","MakerLeft":9223372036854775806,"TakerLeft":0}}` + "\n",
-		"export --format csv --from 5 --to 6": "sequence,time,client,session,number,type,ID,Price,Quantity,Instrument,Side,IOC," +
+		"export --format csv --from 5 --to 6": "sequence,time,client,session,number,type,ID,Price,Quantity,Instrument,Side,IOC,Change,Halted,Low,High,Client,Policy," +
 			"Lineage,Epoch,Service,Version,Sessions,Replies,Nonce,Window,Code,Type,Feed,Number,Next\n" +
-			"5,@,1,3,2,Place,2,5,1,\"'=a\"\"\nb\",sell,true,,,,,,,,,,,,,\n6,@,1,3,3,Cancel,1,,,,,,,,,,,,,,,,,,\n",
+			"5,@,1,3,2,Place,2,5,1,\"'=a\"\"\nb\",sell,true,,,,,,,,,,,,,,,,,,,\n6,@,1,3,3,Cancel,1,,,,,,,,,,,,,,,,,,,,,,,,\n",
 	} {
 		got := here.run(t, append(strings.Fields("journal "+command), dir)...)
 		expectMatch(t, string(got), "^"+strings.ReplaceAll(regexp.QuoteMeta(want), "@", when)+"$")
