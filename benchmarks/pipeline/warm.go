@@ -28,7 +28,7 @@ func (n *nodes) saturate(ctx context.Context, length time.Duration, at depth) (t
 // warm loads the nodes briefly, and on a new site until every replica has trimmed its journal. Only then
 // does it recycle segments, as a node does for the rest of its life. The note is empty if there is no news.
 func (n *nodes) warm(ctx context.Context) (note string, err error) {
-	if _, err := n.saturate(ctx, n.warmUp(), depths[0]); err != nil || n.site.warm {
+	if _, err := n.measure(ctx, trial.Load{Shape: trial.Single, Time: n.warmUp()}, depth{1, 1}); err != nil || n.site.warm {
 		return "", err
 	}
 	n.site.warm = true

@@ -13,7 +13,7 @@ type benchCommand struct {
 	Dir    string        `default:"." placeholder:"DIR" help:"A directory on the disk to measure. Nothing is left in it (default: the current one)."`
 	Rounds int           `default:"5" placeholder:"N" help:"How many times each path has its turn (default: ${default})."`
 	Bursts int           `default:"200" placeholder:"N" help:"The bursts in a turn, each of 30 to 50 orders (default: ${default})."`
-	Every  time.Duration `default:"10ms" placeholder:"TIME" help:"From one burst to the next (default: ${default})."`
+	Every  time.Duration `default:"20ms" placeholder:"TIME" help:"From one burst to the next (default: ${default})."`
 	jsonFlag
 }
 
