@@ -21,7 +21,7 @@ func sealed(body string) []byte {
 
 func TestAFrameIsWholeOrRefused(t *testing.T) {
 	good := sealed("35=0|34=2|58=|")
-	for n := range len(good) {
+	for n := range good {
 		if size, err := frame(good[:n]); size != 0 || err != nil {
 			t.Errorf("%q: %d, %v", good[:n], size, err)
 		}

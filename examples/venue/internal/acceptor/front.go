@@ -86,7 +86,7 @@ func relayIn(trader, inner net.Conn, read []byte) error {
 		n, err := trader.Read(buffer[len(buffer):cap(buffer)])
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return errors.New("the gateway is stopping")
-		} else if n == 0 && err != nil {
+		} else if n == 0 {
 			return nil
 		}
 		buffer = buffer[:len(buffer)+n]

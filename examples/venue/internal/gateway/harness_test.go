@@ -174,8 +174,8 @@ func (p *peer) send(kind, fields string) {
 	p.must(err)
 }
 
-func (p *peer) buy(name string, quantity int, price string, more ...string) {
-	p.send("D", fmt.Sprintf("11=%s|55=ACME|54=1|40=2|38=%d|44=%s|%s", name, quantity, price, strings.Join(more, "|")))
+func (p *peer) buy(name string, quantity int, price string) {
+	p.send("D", fmt.Sprintf("11=%s|55=ACME|54=1|40=2|38=%d|44=%s", name, quantity, price))
 }
 
 func (p *peer) sell(name string, quantity int, price string, more ...string) {
