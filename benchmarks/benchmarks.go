@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/HdrHistogram/hdrhistogram-go"
 
 	"github.com/spindle/spindle/affinity"
+	measured "github.com/spindle/spindle/benchmarks/internal/trial"
 	"github.com/spindle/spindle/busyspin"
 )
 
@@ -74,8 +74,7 @@ func median[Trial any](trials []Trial, figure func(Trial) float64) float64 {
 	for i, t := range trials {
 		values[i] = figure(t)
 	}
-	slices.Sort(values)
-	return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
+	return measured.Median(values)
 }
 
 func medianLatency[Trial any](trials []Trial, of func(Trial) Latency) Latency {
