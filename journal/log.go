@@ -155,8 +155,8 @@ func (l *Log) Commit(b *Batch, epoch, committed uint64) error {
 	return nil
 }
 
-// Fits reports whether the present segment takes a batch, so that Commit would only write. It has
-// Commit's rule for goroutines.
+// Fits reports whether the present segment has room for a batch. Commit then needs a new one only
+// after EndSegment. It has Commit's rule for goroutines.
 func (l *Log) Fits(b *Batch) bool { return l.holds(&l.segment, b) }
 
 // EndSegment makes every commit that starts after it go to a new segment, for when the present
