@@ -59,6 +59,16 @@ func TestTheJSONLogIsJSONToItsLastLine(t *testing.T) {
 	}
 }
 
+func TestTheExitStatusTellsAFailureFromAMistypedCommand(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for line, want := range map[string]int{"version": 0, "--help": 0, "journal verify absent": 1, "version --absent": 2, "absent": 2} {
+		c := here.start(t, strings.Fields(line)...)
+		if _ = c.Wait(); c.ProcessState.ExitCode() != want || (c.stderr.Len() == 0) != (want == 0) {
+			t.Errorf("%s: %v, want %d; its errors: %q", line, c.ProcessState, want, &c.stderr)
+		}
+	}
+}
+
 func TestVersion(t *testing.T) {
 	got := decode[struct{ Program, Service, Version, Module, Go string }](t, here.run(t, "version", "--json"))
 	if got.Program != "spindle" || got.Service != "exchange" || got.Version == "" || got.Module != "github.com/spindle/spindle" || got.Go != runtime.Version() {

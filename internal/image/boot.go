@@ -44,6 +44,8 @@ type System struct {
 	KeyFile string
 	// DataDir is a folder on the data partition, empty at the first boot. See [System.OpenData].
 	DataDir string
+	// LogDir is the folder beside it, for the machine's own log.
+	LogDir string
 	// BootDevice is the device file of the EFI partition, which Boot leaves unmounted.
 	BootDevice string
 	// ConfigDevice is the device file of the configuration partition, which is mounted read-only.
@@ -101,7 +103,10 @@ func Boot(log *slog.Logger, wanted func(*System) (cmdline string)) (*System, err
 		return nil, errNotInit
 	}
 	const fatal, optional = true, false
-	s := &System{log: log, KeyFile: filepath.Join(configMount, KeyName), DataDir: filepath.Join(dataMount, nodeFolder)}
+	s := &System{
+		log: log, KeyFile: filepath.Join(configMount, KeyName),
+		DataDir: filepath.Join(dataMount, nodeFolder), LogDir: filepath.Join(dataMount, logFolder),
+	}
 	for _, step := range []struct {
 		name  string
 		run   func() error

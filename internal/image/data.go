@@ -18,6 +18,7 @@ import (
 const (
 	journalMount = "/journal"
 	nodeFolder   = "node"
+	logFolder    = "logs"
 	// movedName is a file on the data partition. It says that the journal has been on another disk.
 	movedName = "journal-is-on-its-own-disk"
 )

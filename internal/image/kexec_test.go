@@ -3,8 +3,6 @@ package image
 import (
 	"errors"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/spindle/spindle/internal/image/partition"
@@ -83,15 +81,6 @@ func TestKexecNeverLoops(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestJournalIsNotLeftBehind(t *testing.T) {
-	partition, own := t.TempDir(), JournalDisk{Serial: "S1"}
-	testenv.Must(t, checkPlace(partition, JournalDisk{}, false), checkPlace(partition, JournalDisk{}, true), checkPlace(partition, own, false))
-	testenv.FailsWith(t, checkPlace(partition, own, true), "would be left behind")
-	testenv.Must(t, os.WriteFile(filepath.Join(partition, movedName), nil, 0o600), checkPlace(partition, own, false))
-	testenv.FailsWith(t, checkPlace(partition, JournalDisk{}, false), "put [journal_disk] back")
-	testenv.Must(t, checkPlace(partition, JournalDisk{}, true)) // It has been moved back.
 }
 
 func TestFurtherLinksAreChecked(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"runtime/debug"
 	"time"
 
@@ -123,7 +122,7 @@ func (b *booting) openWatchdog(system *image.System, timeout time.Duration) {
 func (b *booting) openDiary() {
 	kernelPanic, takeErr := b.system.TakeKernelPanic()
 	var err error
-	b.crashes, err = b.diary.Open(filepath.Join(filepath.Dir(b.system.DataDir), "logs"), kernelPanic)
+	b.crashes, err = b.diary.Open(b.system.LogDir, kernelPanic)
 	if file := b.diary.CrashFile(); file != nil {
 		err = errors.Join(err, debug.SetCrashOutput(file, debug.CrashOptions{}))
 	}
