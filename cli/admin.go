@@ -58,7 +58,7 @@ func withFlags(err error) string {
 	text := err.Error()
 	for cure, wording := range map[error]string{
 		keys.ErrGiveKey:     keys.ErrGiveKey.Error() + " with --key or in " + adminKeyVariable,
-		keys.ErrGiveNoKey:   "leave out --key and unset " + adminKeyVariable + ", or start it with --keys",
+		keys.ErrGiveNoKey:   "leave out --key and unset " + adminKeyVariable + ", or start it with --node-key",
 		keys.ErrGiveAddress: keys.ErrGiveAddress.Error() + " with --admin",
 	} {
 		if errors.Is(err, cure) {

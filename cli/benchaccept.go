@@ -120,7 +120,7 @@ func (c *benchAcceptCommand) tryNode(env *environment, cfg config.Config, scratc
 	listen := netip.AddrPortFrom(cmp.Or(cfg.Listen.Addr(), loopback), 0)
 	n, err := node.Start(env.ctx, config.Config{
 		Data: scratch, SegmentMiB: 1, Listen: listen, Feed: listen, Admin: netip.AddrPortFrom(loopback, 0), MoreAddresses: cfg.MoreAddresses,
-		PacketPath: cfg.PacketPath, VLAN: cfg.VLAN, Keys: besideConfig(c.Config, cfg.Keys), Auth: cfg.Auth, Log: env.log,
+		PacketPath: cfg.PacketPath, VLAN: cfg.VLAN, NodeKey: besideConfig(c.Config, cfg.NodeKey), Auth: cfg.Auth, Log: env.log,
 	}, env.newService)
 	if err != nil {
 		return s, err

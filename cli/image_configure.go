@@ -56,10 +56,10 @@ func (c *imageConfigureCommand) Run(env *environment) error {
 // readImageConfig returns a checked configuration for an image, and the key file that it names, if any.
 func readImageConfig(name path) (cfg, key []byte, err error) {
 	cfg, parsed, err := readConfig(name, config.ParseImage)
-	if err != nil || parsed.Keys == "" {
+	if err != nil || parsed.NodeKey == "" {
 		return cfg, nil, err
 	}
-	if key, err = keys.ReadNodeFile(besideConfig(name, parsed.Keys)); err != nil {
+	if key, err = keys.ReadNodeFile(besideConfig(name, parsed.NodeKey)); err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return cfg, key, nil

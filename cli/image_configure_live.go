@@ -49,11 +49,11 @@ func (f liveConfigFlags) readChange(cfg path) (change adminapi.ConfigChange, key
 		return change, false, errors.New("there is nothing to change: give --config, --node-key or both")
 	}
 	text, parsed, err := readConfig(cfg, config.ParseImage)
-	change, keyless = adminapi.ConfigChange{Config: text, Within: f.Within}, cfg != "" && parsed.Keys == ""
+	change, keyless = adminapi.ConfigChange{Config: text, Within: f.Within}, cfg != "" && parsed.NodeKey == ""
 	if err != nil || keyless && f.NodeKey == "" {
 		return change, keyless, err
 	}
-	name := cmp.Or(string(f.NodeKey), besideConfig(cfg, parsed.Keys))
+	name := cmp.Or(string(f.NodeKey), besideConfig(cfg, parsed.NodeKey))
 	if change.Key, err = keys.ReadNodeFile(name); f.NodeKey == "" && errors.Is(err, fs.ErrNotExist) {
 		fmt.Fprintf(os.Stderr, "%s is not here, so the node keeps the key that it has.\n", name)
 		return change, keyless, nil

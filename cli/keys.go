@@ -158,7 +158,7 @@ func (c *keysAddCommand) Run(*environment) error {
 	case keys.RoleClient:
 		use = "It is for `load --key FILE`, or client.LoadKey in Go."
 	case keys.RoleNode:
-		use = "Name it with `run --keys FILE`, or as keys in the configuration."
+		use = "Name it with `run --node-key FILE`, or as node_key in the configuration."
 	}
 	return c.issue((*keys.Authority).Add, fmt.Sprintf("Give each %s its file, in secret. %s", c.Role, use))
 }

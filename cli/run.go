@@ -19,7 +19,7 @@ type runCommand struct {
 	Admin   address         `placeholder:"ADDR" help:"Where status is served, by TCP (default: ${admin})."`
 	Cluster address         `placeholder:"ADDR" help:"Where the other members reach this one, by TCP. It makes the node fit for a cluster, as [cluster] does."`
 	Follow  []followedFeed  `sep:"none" placeholder:"NAME=ADDR,..." help:"The feed ports of a service that this one follows. Repeat it for each."`
-	Keys    path            `placeholder:"FILE" help:"The node's key file, from \"keys add node\" (default: none, which serves loopback alone)."`
+	NodeKey path            `placeholder:"FILE" help:"The node's key file, from \"keys add node\" (default: none, which serves loopback alone)."`
 	CPUs    affinity.CPUSet `name:"cpus" placeholder:"LIST" help:"CPUs on which stages may spin, such as 2-5 (default: the isolated ones)."`
 
 	LogFormat string `enum:"text,json" default:"text" placeholder:"FORMAT" help:"The log on standard error: text, as key=value, or json, an object to a line."`
@@ -50,7 +50,7 @@ func (r *runCommand) serve(env *environment) error {
 	}
 	c.Data, c.CPUs = cmp.Or(string(r.Data), c.Data), cmp.Or(r.CPUs, c.CPUs)
 	c.Listen, c.Feed, c.Admin = cmp.Or(r.Listen.AddrPort, c.Listen), cmp.Or(r.Feed.AddrPort, c.Feed), cmp.Or(r.Admin.AddrPort, c.Admin)
-	c.Keys, c.Log = cmp.Or(string(r.Keys), besideConfig(r.Config, c.Keys)), env.log
+	c.NodeKey, c.Log = cmp.Or(string(r.NodeKey), besideConfig(r.Config, c.NodeKey)), env.log
 	c.Follow = withFollowed(c.Follow, r.Follow)
 	if r.Cluster.IsValid() {
 		c.Cluster = cmp.Or(c.Cluster, new(config.Cluster))

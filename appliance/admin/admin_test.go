@@ -40,7 +40,7 @@ func start(t *testing.T, cluster *config.Cluster) (adminapi.Status, string) {
 	must(t, err)
 	n, err := node.Start(t.Context(), config.Config{
 		Data: t.TempDir(), SegmentMiB: 1, FeedEvents: 1024, Listen: free, Feed: free, Admin: free,
-		Keys: dir + "/node-a.key", Cluster: cluster, Log: slog.New(slog.DiscardHandler),
+		NodeKey: dir + "/node-a.key", Cluster: cluster, Log: slog.New(slog.DiscardHandler),
 	}, exchange.New)
 	must(t, err)
 	t.Cleanup(func() { must(t, n.Stop()) })

@@ -68,7 +68,7 @@ func (s *site) start(name, cluster string, top ...string) *siteNode {
 	s.network[3]++
 	at := func(port uint16) netip.AddrPort { return netip.AddrPortFrom(netip.AddrFrom4(s.network), port) }
 	n := &siteNode{data: filepath.Join(s.dir, name)}
-	text := fmt.Sprintf("data = %q\nkeys = \"keys/node-%s.key\"\nsegment_mib = 1\nfeed_events = 65536\n%s\n[cluster]\n%s\n%s\n",
+	text := fmt.Sprintf("data = %q\nnode_key = \"keys/node-%s.key\"\nsegment_mib = 1\nfeed_events = 65536\n%s\n[cluster]\n%s\n%s\n",
 		n.data, name[:1], strings.Join(top, "\n"), s.shared, cluster)
 	n.Node = &child.Node{
 		Program: s.program, Args: []string{"--config", writeFile(s.T, s.dir, name+".toml", text)},

@@ -102,7 +102,7 @@ func newOrdeal(t *testing.T, random *rand.Rand, program, path, settings string, 
 		at := func(port uint16) netip.AddrPort { return netip.AddrPortFrom(lan[i].Addr, port) }
 		m.Listen, m.Feed = at(config.DefaultListenPort), at(config.DefaultFeedPort)
 		m.Admin, m.Link = at(config.DefaultAdminPort), at(config.DefaultClusterPort)
-		m.Args, m.Launch, o.homes[m] = append(m.Args, "--keys", o.dir+"/k/node-"+m.Name+".key"), lan[i].Start, lan[i]
+		m.Args, m.Launch, o.homes[m] = append(m.Args, "--node-key", o.dir+"/k/node-"+m.Name+".key"), lan[i].Start, lan[i]
 	}
 	t.Cleanup(o.keepEvidence(t))
 	o.testCluster = launchCluster(t, c)

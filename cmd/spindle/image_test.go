@@ -31,7 +31,7 @@ func TestTradesInTheBootedImage(t *testing.T) {
 	}
 	t.Setenv("SPINDLE_KEY", filepath.Join(authority, "client-1.key"))
 	t.Setenv("SPINDLE_ADMIN_KEY", filepath.Join(authority, "reader-test.key"))
-	config := writeFile(t, dir, "node.toml", "keys = \"keys/node-guest.key\"\nmax_spinners = 2\n")
+	config := writeFile(t, dir, "node.toml", "node_key = \"keys/node-guest.key\"\nmax_spinners = 2\n")
 	here.run(t, "image", "build", "-o", disk, "--config", config)
 
 	g := boot(t, disk)

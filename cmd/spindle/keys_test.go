@@ -34,7 +34,7 @@ func startKeyedNode(t *testing.T) keyedNode {
 	n.Node = child.OnLoopback(program, "--data", n.data, "--config", "etc/node.toml")
 	n.do("keys init", "keys add client 7-8", "keys add operator ana bo", "keys add reader mon", "keys add node a")
 	must(t, os.Mkdir("etc", 0o700))
-	writeFile(t, "etc", "node.toml", `keys = "node.key"`)
+	writeFile(t, "etc", "node.toml", `node_key = "node.key"`)
 	n.install("@node-a.key")
 	startNode(t, n.Node)
 	return n
@@ -182,9 +182,9 @@ func TestKeysMistakesNameCauseAndCure(t *testing.T) {
 	_, err = authority.Add([]keys.Holder{{Role: keys.RoleReader, Name: "late"}}, time.Now().Add(-time.Hour))
 	must(t, err)
 	must(t, authority.Close())
-	writeFile(t, ".", "both.toml", "keys = \"etc/node.key\"\nauth = \"none\"")
+	writeFile(t, ".", "both.toml", "node_key = \"etc/node.key\"\nauth = \"none\"")
 	writeFile(t, ".", "more.toml", `more_addresses = ["192.0.2.1"]`)
-	writeFile(t, ".", "wrong.toml", `keys = "spindle-keys/reader-mon.key"`)
+	writeFile(t, ".", "wrong.toml", `node_key = "spindle-keys/reader-mon.key"`)
 	const free = " --listen 127.0.0.1:0 --feed 127.0.0.1:0 --admin 127.0.0.1:0"
 	for _, c := range [][2]string{
 		{"status --admin ADDR", `demands a key.*--key`},
@@ -207,7 +207,7 @@ func TestKeysMistakesNameCauseAndCure(t *testing.T) {
 		{"keys revoke client 7 --number 0", `numbered from 1`},
 		{"run --config both.toml" + free, `keys, and also auth = "none"`},
 		{"run --config more.toml" + free, `192.0.2.1 is not on loopback.*keys init`},
-		{"run --keys @operator-ana.key" + free, `keys add node`},
+		{"run --node-key @operator-ana.key" + free, `keys add node`},
 		{"image build -o x.img --config wrong.toml", `wrong.toml.*keys add node`},
 	} {
 		n.fails(n.begin(c[0]), c[1])

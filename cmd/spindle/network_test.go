@@ -54,7 +54,7 @@ func TestRootLossDoublingAndReorderingChangeNothing(t *testing.T) {
 		for _, command := range []string{"init " + dir + "/k", "add client 1 --dir " + dir + "/k", "add node a --dir " + dir + "/k"} {
 			here.run(t, strings.Fields("keys "+command)...)
 		}
-		config := writeFile(t, dir, "c.toml", "keys = \"k/node-a.key\"\npacket_path = \"xdp\"\nfeed_multicast = \"239.1.2.3:7500\"\n")
+		config := writeFile(t, dir, "c.toml", "node_key = \"k/node-a.key\"\npacket_path = \"xdp\"\nfeed_multicast = \"239.1.2.3:7500\"\n")
 		node := startNode(t, &child.Node{
 			Program: program, Args: []string{"--data", diskDir(t), "--config", config}, Listen: free, Feed: free, Admin: free, Launch: inside.Start,
 		})

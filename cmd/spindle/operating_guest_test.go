@@ -76,7 +76,7 @@ func newFlashed(t *testing.T, config string) *flashed {
 }
 
 func (f *flashed) configFile(t *testing.T, more string) string {
-	return writeFile(t, f.dir, "node.toml", "keys = \"keys/node-a.key\"\nmax_spinners = 1\nsegment_mib = 1\nwatchdog = \"15s\"\n"+more)
+	return writeFile(t, f.dir, "node.toml", "node_key = \"keys/node-a.key\"\nmax_spinners = 1\nsegment_mib = 1\nwatchdog = \"15s\"\n"+more)
 }
 
 // build returns the path of an .efi file.

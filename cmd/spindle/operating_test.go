@@ -36,7 +36,7 @@ func TestCommandsForABootedNodeRefuseMistakes(t *testing.T) {
 	testenv.Slow(t)
 	dir := diskDir(t)
 	admin := "--admin=" + startNode(t, child.OnLoopback(program, "--data", diskDir(t))).Admin.String()
-	open, keyed := writeFile(t, dir, "open.toml", `auth = "none"`), writeFile(t, dir, "keyed.toml", `keys = "absent.key"`)
+	open, keyed := writeFile(t, dir, "open.toml", `auth = "none"`), writeFile(t, dir, "keyed.toml", `node_key = "absent.key"`)
 	for _, c := range []struct {
 		want string
 		args []string

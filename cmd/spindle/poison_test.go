@@ -70,7 +70,7 @@ func loneWard(t *testing.T) *ward {
 	w := newWard(t)
 	data := filepath.Join(w.dir, "a")
 	config := writeFile(t, w.dir, "a.toml", "segment_mib = 1\nfeed_events = 1024\n")
-	w.nodes["a"] = &siteNode{startNode(t, child.OnLoopback(w.program, "--data", data, "--keys", w.key("node-a"), "--config", config)), data}
+	w.nodes["a"] = &siteNode{startNode(t, child.OnLoopback(w.program, "--data", data, "--node-key", w.key("node-a"), "--config", config)), data}
 	w.dial("a")
 	return w
 }

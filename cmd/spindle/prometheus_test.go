@@ -134,7 +134,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 func TestPrometheusHasDataForTheDashboardAndTheAlerts(t *testing.T) {
 	const orders = 5000
 	s := usualSite(t, "")
-	lone := startNode(t, child.OnLoopback(program, "--data", filepath.Join(s.dir, "lone"), "--keys", s.key("node-c")))
+	lone := startNode(t, child.OnLoopback(program, "--data", filepath.Join(s.dir, "lone"), "--node-key", s.key("node-c")))
 	byName := fmt.Sprint("localhost:", lone.Admin.Port())
 	p := startPrometheus(t, filepath.Join(s.dir, "keys"), s.nodes["a"].Admin.String(), s.nodes["b"].Admin.String(), s.nodes["w"].Admin.String(), byName)
 	s.awaitWell("a", "b", "w")

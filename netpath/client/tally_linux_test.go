@@ -112,7 +112,7 @@ func (n *tallyNode) makeKeys() {
 		noError(n, err)
 		return report.Keys[0].File
 	}
-	n.keyFile, n.config.Keys = add(keys.RoleClient, "7"), add(keys.RoleNode, "a")
+	n.keyFile, n.config.NodeKey = add(keys.RoleClient, "7"), add(keys.RoleNode, "a")
 	n.options.Key, err = client.LoadKey(n.keyFile)
 	noError(n, err)
 }

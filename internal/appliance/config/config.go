@@ -44,8 +44,8 @@ type Config struct {
 	PacketPath    PacketPath     `toml:"packet_path"`
 	VLAN          uint16         `toml:"vlan" range:"1,4094"`
 
-	Keys string `toml:"keys"`
-	Auth Auth   `toml:"auth"`
+	NodeKey string `toml:"node_key"`
+	Auth    Auth   `toml:"auth"`
 
 	FeedNetworks     []netip.Prefix `toml:"feed_networks"`
 	FeedRate         uint32         `toml:"feed_rate" range:"100,1000000"`
@@ -175,9 +175,9 @@ type FollowedFeed struct {
 // CheckExposure refuses to open a port to the network without keys, unless the configuration says so.
 func (c Config) CheckExposure() error {
 	switch {
-	case c.Keys != "" && c.Auth == AuthNone:
-		return errors.New(`this node is given keys, and also auth = "none": leave out one of the two`)
-	case c.Keys != "" || c.Auth == AuthNone:
+	case c.NodeKey != "" && c.Auth == AuthNone:
+		return errors.New(`this node is given a key, and also auth = "none": leave out one of the two`)
+	case c.NodeKey != "" || c.Auth == AuthNone:
 		return nil
 	}
 	addrs := append([]netip.Addr{c.Listen.Addr(), c.Feed.Addr(), c.Admin.Addr()}, c.MoreAddresses...)
@@ -187,7 +187,7 @@ func (c Config) CheckExposure() error {
 	for _, addr := range addrs {
 		if !addr.Unmap().IsLoopback() {
 			return fmt.Errorf("%v is not on loopback, and this node has no keys, so anyone who can reach it could use it: "+
-				"make them with `keys init` and `keys add node NAME`, and put keys = \"FILE\" in the configuration, "+
+				"make them with `keys init` and `keys add node NAME`, and put node_key = \"FILE\" in the configuration, "+
 				`or auth = "none" if that network is trusted`, addr)
 		}
 	}

@@ -112,8 +112,8 @@ func (s *fakeServer) boot(ctx context.Context) (again bool) {
 			if err != nil {
 				return c, errors.Join(err, errNoAdmin)
 			}
-			if c.Data, c.Log = filepath.Join(s.dir, "node"), h.log; c.Keys != "" {
-				c.Keys = h.keyFile
+			if c.Data, c.Log = filepath.Join(s.dir, "node"), h.log; c.NodeKey != "" {
+				c.NodeKey = h.keyFile
 			}
 			return c.On(s.Admin.Addr()), nil
 		},

@@ -228,7 +228,7 @@ func TestAConfigurationIsKeptOnlyIfTheNodeIsReachedAgain(t *testing.T) {
 		return err
 	}
 	testenv.FailsWith(t, change(noAuth+"lisen = 1\n", longTime, s.Client), "nothing was changed")
-	testenv.FailsWith(t, change("keys = \"node.key\"\n", longTime, s.Client), "no key file")
+	testenv.FailsWith(t, change("node_key = \"node.key\"\n", longTime, s.Client), "no key file")
 	s.await(adminapi.HostServing, 1)
 	testenv.FailsWith(t, change(noAuth+"[[threads]]\nstages = [\"logic\"]\ncpu = 999\n", longTime, s.Client), "the node halted")
 	elsewhere := noAuth + "admin = \"0.0.0.0:7410\"\n"
@@ -259,7 +259,7 @@ func TestAKeyIsRenewedWithoutAReboot(t *testing.T) {
 	operator, err3 := keys.LoadAdmin(filepath.Join(dir, "operator-ana.key"))
 	reader, err4 := keys.LoadAdmin(filepath.Join(dir, "reader-mon.key"))
 	testenv.Must(t, errors.Join(err1, err2, err3, err4))
-	s := newFakeServer(t, "keys = \"node.key\"\n", first)
+	s := newFakeServer(t, "node_key = \"node.key\"\n", first)
 	s.TLS = reader.ClientTLS()
 	s.await(adminapi.HostServing, 1)
 	for _, request := range []string{"GET logs", "GET config", "POST config", "POST confirm", "POST reboot", "POST upgrade", "POST rollback", "POST bench"} {

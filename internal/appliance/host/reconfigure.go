@@ -58,9 +58,9 @@ func (h *host) checkChange(change *settings.Change, offersKey bool) error {
 		return err
 	case change.ID == "" || len(change.ID) > 64:
 		return errors.New("the change needs an id of up to 64 bytes")
-	case c.Keys == "" && offersKey:
-		return errors.New(`a key is given, but the configuration has none: put keys = "FILE" in it`)
-	case c.Keys == "":
+	case c.NodeKey == "" && offersKey:
+		return errors.New(`a key is given, but the configuration has none: put node_key = "FILE" in it`)
+	case c.NodeKey == "":
 		change.Key = nil
 	case len(change.Key) == 0:
 		return errors.New("the configuration has keys, and the machine has no key file: send one")

@@ -72,8 +72,8 @@ func planTuning(c config.Config, nics ...string) (*tuning.Tuning, error) {
 // that a halted node can open its admin port. Set c.Log first, and call it once.
 func (s *tunedSystem) prepare(ctx context.Context, c config.Config) (config.Config, error) {
 	system := s.system
-	if c.Keys != "" { // It names the file as it was on the machine that built the image.
-		c.Keys = system.KeyFile
+	if c.NodeKey != "" { // It names the file as it was on the machine that built the image.
+		c.NodeKey = system.KeyFile
 	}
 	var networkErr, dataErr error
 	s.links, networkErr = system.Connect(ctx, c.Network)

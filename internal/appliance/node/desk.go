@@ -48,8 +48,8 @@ func OpenDesk(ctx context.Context, c config.Config) (*Desk, error) {
 }
 
 func (d *Desk) loadKeys() (err error) {
-	if d.config.Keys != "" {
-		d.keys, err = keys.LoadNode(d.config.Keys, d.config.Log)
+	if d.config.NodeKey != "" {
+		d.keys, err = keys.LoadNode(d.config.NodeKey, d.config.Log)
 	}
 	return err
 }
@@ -110,7 +110,7 @@ func (d *Desk) KeySummary() *keys.Summary {
 // PushKeys puts an access list in force.
 func (d *Desk) PushKeys(_ context.Context, list adminapi.KeysCommand) (keys.Summary, error) {
 	if d.keys == nil {
-		return keys.Summary{}, errors.New("it has no keys: start it with --keys")
+		return keys.Summary{}, errors.New("it has no keys: start it with --node-key")
 	}
 	err := d.keys.Update(list.Signed)
 	return d.keys.Summary(), err

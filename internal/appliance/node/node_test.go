@@ -344,7 +344,7 @@ func checkNoAllocation(t *testing.T, c config.Config, onNode, onClient func(func
 	const perRound, rounds, warmUp = 10_000, 70, 10 // Enough to cross segments.
 	var trader trader
 	var key *client.Key
-	c.Keys, key = makeKeys(t)
+	c.NodeKey, key = makeKeys(t)
 	onNode(func() { n = start(t, c, exchange.New) })
 	onClient(func() { trader.connect(t, n.Status().Listen, key) })
 	var counts []uint64

@@ -42,7 +42,7 @@ func keyedCluster(t *testing.T, arrange func(config.Config) config.Config) (node
 	for i, role := range []ha.Role{ha.Replica, ha.Replica, ha.Witness} {
 		c := onFreePorts(t)
 		c.Log = slog.New(slog.DiscardHandler)
-		c.Keys = dir + "/node-" + holders[2+i].Name + ".key"
+		c.NodeKey = dir + "/node-" + holders[2+i].Name + ".key"
 		c.Cluster = &config.Cluster{Listen: c.Listen, Role: role, AckTimeout: patient, FailoverTimeout: patient, StallTimeout: patient}
 		nodes = append(nodes, start(t, arrange(c), exchange.New))
 		remotes = append(remotes, adminapi.Client{Admin: nodes[i].Status().Admin, TLS: operator.ClientTLS()})

@@ -122,7 +122,7 @@ func (n *nodes) configuration(replica int) string {
 
 func (n *nodes) startAlone(context.Context) (err error) {
 	config := n.site.firstData() + ".toml"
-	node := child.OnLoopback(n.Program, "--data", n.site.firstData(), "--config", config, "--keys", n.site.keyFile("node-a"))
+	node := child.OnLoopback(n.Program, "--data", n.site.firstData(), "--config", config, "--node-key", n.site.keyFile("node-a"))
 	n.primary, node.Launch = &child.Member{Node: node}, n.launch
 	n.cluster = &child.Cluster{Members: []*child.Member{n.primary}}
 	if n.contestant.PacketPath == "xdp" {
@@ -146,7 +146,7 @@ func (n *nodes) startCluster(ctx context.Context) error {
 	settings := fmt.Sprintf("durability = %q\n%s", n.contestant.Durability, patient)
 	for i := range child.Usual {
 		m := child.NewCluster(n.Program, n.site.dir, n.configuration(i), settings, child.Usual).Members[i]
-		m.Args, m.Launch = append(m.Args, "--keys", n.site.keyFile("node-"+m.Name)), n.launch
+		m.Args, m.Launch = append(m.Args, "--node-key", n.site.keyFile("node-"+m.Name)), n.launch
 		n.cluster.Members = append(n.cluster.Members, m)
 	}
 	start := n.cluster.Start

@@ -44,7 +44,7 @@ func TestBuildRefusesBadOptionsBeforeAnyWork(t *testing.T) {
 		{Options{Output: dir}, "is a folder"},
 		{Options{Output: pipe}, "with dd"},
 		{Options{Output: link}, "with dd"},
-		{Options{Output: tempFile(t, []byte("keys = 'a.key'"))}, "is no disk image"},
+		{Options{Output: tempFile(t, []byte("node_key = 'a.key'"))}, "is no disk image"},
 		{Options{Output: filepath.Join(dir, "next.efi")}, "next.img, and"},
 		{Options{Output: filepath.Join(dir, "absent/out.img")}, "cannot write in"},
 		{Options{Output: out, Cmdline: "init=/x"}, "--init"},

@@ -163,7 +163,7 @@ func (g generation) parties(t *testing.T, name string) (p parties) {
 	p.secret, err1 = hex.DecodeString(strings.Fields(string(all[clientKey]))[3])
 	p.options.Key, err2 = client.LoadKey(filepath.Join(keys, clientKey))
 	must(t, errors.Join(err1, err2))
-	p.nodeArgs = []string{"--keys", filepath.Join(keys, "node-test-only-a.key")}
+	p.nodeArgs = []string{"--node-key", filepath.Join(keys, "node-test-only-a.key")}
 	return p
 }
 

@@ -126,7 +126,7 @@ func TestAFlashedDiskIsFoundConfiguredAndGrown(t *testing.T) {
 				t.Errorf("the note of a restart is not found: %v", err)
 			}
 
-			keys := files{"new.toml": []byte("keys = 'node-test-only-a.key'\n")}.writeTo(t, g.unpack(t, "test-keys"))
+			keys := files{"new.toml": []byte("node_key = 'node-test-only-a.key'\n")}.writeTo(t, g.unpack(t, "test-keys"))
 			spindle.run(t, "image", "configure", name, "--config", filepath.Join(keys, "new.toml"))
 			fat, err := fat32.Read(file.New(disk, true), config.GetSize(), config.GetStart(), int64(sectorSize))
 			must(t, err)

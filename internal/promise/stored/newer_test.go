@@ -190,7 +190,7 @@ func TestNewerFilesAreRefusedByName(t *testing.T) {
 		"a member's snapshot":  {"cluster", "b/snapshots/*", 0, "snapshot", newerSnapshot, []string{runMember}},
 		"a stored access list": {"cluster", "b/access-*", 0, "access list", after("spindle-access-"), []string{runMember}},
 		"authority":            {"test-keys", "authority.json", 0, "authority", after(`"format": `), []string{"keys add client 9 --dir $DIR"}},
-		"a node's key":         {"test-keys", "node-*", 0, "access list", newerKeyFile, []string{"run --data $NEW --keys $FILE"}},
+		"a node's key":         {"test-keys", "node-*", 0, "access list", newerKeyFile, []string{"run --data $NEW --node-key $FILE"}},
 		"an operator's key":    {"test-keys", operatorKey, 0, "access list", newerKeyFile, []string{"status --admin $ADMIN --key $FILE"}},
 		"a client's key":       {"test-keys", clientKey, 0, "client key", after("spindle-client-key-"), []string{"call GetOrders {} --to $TO --key $FILE"}},
 	} {

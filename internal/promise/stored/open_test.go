@@ -67,7 +67,7 @@ func TestAClusterElectsAndTrades(t *testing.T) {
 func TestAnAuthorityGoesOn(t *testing.T) {
 	eachGeneration(t, func(t *testing.T, g generation) {
 		keys := g.unpack(t, "test-keys")
-		n := spindle.start(t, t.TempDir(), "--keys", filepath.Join(keys, "node-test-only-a.key"))
+		n := spindle.start(t, t.TempDir(), "--node-key", filepath.Join(keys, "node-test-only-a.key"))
 		g.follow(t, "test-keys", spindle, namesOf(n, names{"KEYS": keys}))
 	})
 }

@@ -147,7 +147,7 @@ func member(t *testing.T, dir, keys, name string) *child.Node {
 		role = "witness"
 	}
 	config := fmt.Sprintf("[cluster]\nname = %q\nrole = %q\nlisten = %q\nack_timeout = '2s'\nfailover_timeout = '3s'\n", name, role, memberAddr(name, linkPort))
-	n := spindle.node(t, filepath.Join(dir, name), config, "--keys", filepath.Join(keys, "node-test-only-"+name+".key"))
+	n := spindle.node(t, filepath.Join(dir, name), config, "--node-key", filepath.Join(keys, "node-test-only-"+name+".key"))
 	n.Listen, n.Feed, n.Admin = memberAddr(name, 17400), memberAddr(name, 17401), memberAddr(name, 17402)
 	return n
 }

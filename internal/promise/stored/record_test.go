@@ -67,7 +67,7 @@ func (g generation) recordKeys(t *testing.T) {
 	spindle.tell(t, n, "keys init $KEYS", "keys add client 7-8 --dir $KEYS", "keys add operator test-only --days 36500 --dir $KEYS",
 		"keys add node test-only-a test-only-b test-only-c test-only-d --days 36500 --dir $KEYS")
 	g.pack(t, "test-keys", filesIn(t, n["KEYS"]))
-	node := spindle.start(t, t.TempDir(), "--keys", filepath.Join(n["KEYS"], "node-test-only-a.key"))
+	node := spindle.start(t, t.TempDir(), "--node-key", filepath.Join(n["KEYS"], "node-test-only-a.key"))
 	g.recordScript(t, "test-keys", spindle, namesOf(node, n),
 		"$ keys list --dir $KEYS --json | authority list_version keys.role keys.name keys.number keys.state",
 		"$ "+place(1, "AAA", "buy", 1, 1)+" --key $KEYS/"+clientKey,

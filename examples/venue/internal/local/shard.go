@@ -34,7 +34,7 @@ func (v *Venue) newShard(shard int, key *admin.Key) (*Shard, error) {
 
 func (p *plan) nodeConfig(shard, node int) []byte {
 	ports, witness := p.Nodes[shard][node], node >= len(replicas(p.Nodes[shard]))
-	text := fmt.Appendf(nil, "listen = %q\nfeed = %q\nadmin = %q\nkeys = %q\n", ports.port(0), ports.port(1), ports.port(2), "../"+keyFile("node", nodeName(shard, node)))
+	text := fmt.Appendf(nil, "listen = %q\nfeed = %q\nadmin = %q\nnode_key = %q\n", ports.port(0), ports.port(1), ports.port(2), "../"+keyFile("node", nodeName(shard, node)))
 	if !witness {
 		text = append(text, "keep_whole_journal = true # So that the gateway and the reporter can always catch up.\n"...)
 	}
