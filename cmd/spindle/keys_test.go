@@ -205,7 +205,7 @@ func TestKeysMistakesNameCauseAndCure(t *testing.T) {
 		{"keys add client 1-99999", `more than 16384`},
 		{"keys add client 1 --days 5", `does not expire`},
 		{"keys revoke client 7 --number 0", `numbered from 1`},
-		{"run --config both.toml" + free, `keys, and also auth = "none"`},
+		{"run --config both.toml" + free, `a key, and also auth = "none"`},
 		{"run --config more.toml" + free, `192.0.2.1 is not on loopback.*keys init`},
 		{"run --node-key @operator-ana.key" + free, `keys add node`},
 		{"image build -o x.img --config wrong.toml", `wrong.toml.*keys add node`},
