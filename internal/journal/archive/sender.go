@@ -99,6 +99,7 @@ type sender struct {
 	to        sink
 	snapshots *snapshot.Store
 	tail      tail
+	base      *os.File                    // The snapshot that a new archive starts from, until it is sent.
 	visit     func(*journal.Record) error // The sink's method, bound once because that allocates.
 	sent      uint64                      // The last record that the sink has.
 	tried     uint64                      // The newest snapshot that it has, or that was of no use.
@@ -107,6 +108,7 @@ type sender struct {
 // send answers a request: up to the present commit point or, if it follows, until ctx ends.
 func send(ctx context.Context, src Source, r request, to sink) error {
 	s := &sender{Source: src, to: to, visit: to.record, snapshots: snapshot.In(src.Dir), sent: r.Last, tried: r.Snapshot}
+	defer s.closeBase()
 	o, err := s.offer()
 	if err != nil {
 		return err
@@ -143,7 +145,7 @@ func (s *sender) offer() (o offer, err error) {
 		o.Start = max(o.Start, s.SoundFrom.Load())
 	}
 	if s.sent == 0 && o.Start > 1 {
-		if o.Start, err = s.oldestGoodSnapshot(o.Start); err != nil {
+		if o.Start, err = s.openBase(o.Start); err != nil {
 			return o, err
 		}
 	}
@@ -163,13 +165,17 @@ func (s *sender) peek(sequence uint64, look func(*journal.Record)) error {
 	})
 }
 
-func (s *sender) oldestGoodSnapshot(from uint64) (uint64, error) {
+// openBase chooses the oldest good snapshot from a sequence on.
+func (s *sender) openBase(from uint64) (uint64, error) {
 	sequences, err := s.snapshots.List()
 	if err != nil {
 		return 0, err
 	}
 	for _, sequence := range sequences {
-		if sequence >= from && s.isGood(sequence) {
+		if sequence < from {
+			continue
+		}
+		if s.base = s.openIfGood(sequence); s.base != nil {
 			return sequence, nil
 		}
 	}
@@ -191,7 +197,15 @@ func (s *sender) sendBase(start uint64) error {
 		return nil
 	}
 	s.tried = start
-	return s.sendSnapshot(start)
+	defer s.closeBase() // A stream that follows must not hold on to its space.
+	return s.to.snapshot(start, s.base)
+}
+
+func (s *sender) closeBase() {
+	if s.base != nil {
+		_ = s.base.Close() // It was only read.
+		s.base = nil
+	}
 }
 
 func (s *sender) sendRecords(ctx context.Context, upTo uint64) error {
@@ -222,25 +236,32 @@ func (s *sender) sendSnapshots() error {
 		if sequence <= s.tried || sequence > s.sent {
 			continue
 		}
-		if s.tried = sequence; !s.isGood(sequence) {
-			continue
-		}
-		if err := s.sendSnapshot(sequence); err != nil && !errors.Is(err, errRemoved) {
+		s.tried = sequence
+		if err := s.sendIfGood(sequence); err != nil {
 			return err
 		}
 	}
 	return s.to.mark(s.history().Committed())
 }
 
-var errRemoved = errors.New("the node has just replaced its snapshot: try again")
-
-func (s *sender) sendSnapshot(sequence uint64) error {
+// openIfGood returns nil for a snapshot that is damaged or gone. It opens the file first, so that the
+// node cannot take away one that has been found good.
+func (s *sender) openIfGood(sequence uint64) *os.File {
 	file, err := os.Open(s.snapshots.Path(sequence))
-	if errors.Is(err, os.ErrNotExist) {
-		return errRemoved
-	}
 	if err != nil {
-		return err
+		return nil
+	}
+	if !s.isGood(sequence) {
+		_ = file.Close() // It was only opened.
+		return nil
+	}
+	return file
+}
+
+func (s *sender) sendIfGood(sequence uint64) error {
+	file := s.openIfGood(sequence)
+	if file == nil {
+		return nil
 	}
 	defer file.Close()
 	return s.to.snapshot(sequence, file)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spindle/spindle/internal/journal"
 	"github.com/spindle/spindle/internal/journal/skips"
+	"github.com/spindle/spindle/internal/journal/snapshot"
 	"github.com/spindle/spindle/internal/testenv"
 )
 
@@ -182,4 +183,23 @@ func (c *boundsCheck) record(r *journal.Record) error {
 		c.t.Fatalf("a record of %d bytes came before the offer, or from nowhere", r.Size)
 	}
 	return nil
+}
+
+// interfering is a transcript that does something once it has the offer.
+type interfering struct {
+	transcript
+	do func() error
+}
+
+func (s *interfering) begin(o offer) error { return errors.Join(s.transcript.begin(o), s.do()) }
+
+func TestTheOfferedSnapshotIsSentEvenIfTheNodeThenRemovesIt(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, 5, 20).snapshot(5, 10)
+	var want transcript
+	testenv.Must(t, send(t.Context(), n.Source, request{}, &want))
+	got := interfering{do: func() error { return os.Remove(snapshot.In(n.Dir).Path(5)) }}
+	if testenv.Must(t, send(t.Context(), n.Source, request{}, &got)); !slices.Equal(got.events, want.events) {
+		t.Error("the stream is not what it would have been")
+	}
 }

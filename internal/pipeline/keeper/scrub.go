@@ -36,12 +36,12 @@ func (k *Keeper) scrub(ctx context.Context) {
 // rest of them may be wanted. It returns the alarm.
 func (k *Keeper) heal(ctx context.Context, damage *journal.Damage) error {
 	k.journal.EndSegment()
-	k.snapshots.urgent = true
+	k.snapshots.urgent, k.snapshots.covering = true, true
 	taken, err := k.snapshot(ctx)
 	if err != nil {
 		return fmt.Errorf("%w. No snapshot covers it yet, so do not stop the node", damage)
 	}
-	k.Source.SoundFrom.Store(taken.Sequence)
+	k.Source.SoundFrom.Store(taken.Sequence) // It may be one that was there already.
 	return fmt.Errorf("%s is damaged at offset %d, which affects sequences %d to %d. A snapshot covers them, so no state is lost: "+
 		"back up to a new directory, and replace the disk", damage.File, damage.Offset, damage.First, damage.Last)
 }

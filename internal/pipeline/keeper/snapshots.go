@@ -26,6 +26,9 @@ type snapshots struct {
 	shadow *replay.Base
 	tail   *journal.Tail
 
+	// covering means that the one being taken is to cover damage in the journal.
+	covering bool
+
 	urgent    bool   // One is due whatever the policy, until it succeeds.
 	writtenAt uint64 // The journal's Usage.Written at the last snapshot.
 	retryAt   time.Time
@@ -56,6 +59,7 @@ func (k *Keeper) snapshot(ctx context.Context) (Taken, error) {
 	s, written := &k.snapshots, k.journal.Usage().Written
 	k.audit()
 	rescued, err := k.take(ctx)
+	s.covering = false
 	if disk.IsFull(err) { // The snapshot before may free enough.
 		k.report(ctx, "retention", k.prune(0))
 	}
@@ -125,12 +129,12 @@ func (s *snapshots) dropShadow() {
 // the shadow needs, that instance is the only whole copy of the state.
 func (k *Keeper) rescue(ctx context.Context, cause error) error {
 	k.Log.Warn("the second instance cannot follow the journal, so the logic stage stops for this snapshot", "cause", cause)
+	k.snapshots.covering = true
 	var err error
 	borrowErr := k.Borrow(ctx, func(m *machine.Machine) { err = k.save(replay.Around(m)) })
 	if err = errors.Join(borrowErr, err); err != nil {
 		return errors.Join(err, cause)
 	}
-	k.Source.SoundFrom.Store(k.retention.newest().Sequence)
 	return nil
 }
 
@@ -140,6 +144,9 @@ func (k *Keeper) save(i *replay.Instance) error {
 	size, err := s.store.Write(header, func(w io.Writer) error { return machine.Contain(func() error { return i.Save(w) }) }, k.verify)
 	if err != nil {
 		return err
+	}
+	if s.covering { // Before status shows it, or a backup begun at that sight would start behind the damage.
+		k.Source.SoundFrom.Store(header.Sequence)
 	}
 	k.trust(Taken{header.Sequence, size, s.store.Path(header.Sequence)})
 	return nil
